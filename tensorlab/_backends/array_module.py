@@ -1,0 +1,73 @@
+"""The `xp` that an op's reference is written against."""
+
+from __future__ import annotations
+
+import importlib
+from types import ModuleType
+from typing import Any, TypeAlias
+
+Array: TypeAlias = Any  # A NumPy or CuPy array; on a storage with no data, a `Hollow`.
+
+
+class Submodules:
+    """A package whose submodules load on first use."""
+
+    def __init__(self, package: str) -> None:
+        self._package = package
+
+    def __getattr__(self, name: str) -> Any:
+        module = importlib.import_module(f"{self._package}.{name}")
+        setattr(self, name, module)
+        return module
+
+
+class ArrayModule:
+    """NumPy's namespace, and the few things that NumPy and CuPy spell differently.
+
+    The CUDA backend subclasses this and covers CuPy's differences, so that no op has to.
+    """
+
+    def __init__(self, module: ModuleType, scipy_package: str) -> None:
+        self._module = module
+        self.scipy = Submodules(scipy_package)
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._module, name)
+        setattr(self, name, found)
+        return found
+
+    def checked_index(
+        self,
+        index: Array,
+        size: int,
+        message: str,
+        error: type[Exception] = IndexError,
+        wrap: bool = True,
+    ) -> Array:
+        """Return `index` with every entry in `range(size)`; `wrap` lets them count from the end.
+
+        An entry out of range raises `error(message.format(index=entry))`: here at once, and on a
+        real GPU at the next sync.
+        """
+        if index.size == 0:
+            return index
+        low, high = int(index.min()), int(index.max())
+        if high >= size or low < (-size if wrap else 0):
+            raise error(message.format(index=high if high >= size else low))
+        return self.where(index < 0, index + size, index) if low < 0 else index
+
+    def require(self, holds: Array, message: str, error: type[Exception] = RuntimeError) -> None:
+        """Raise unless `holds` is true everywhere; a real GPU raises at the next sync."""
+        if not self.all(holds):
+            raise error(message)
+
+    def scatter(self, target: Array, index: Any, values: Array, reduce: str = "add") -> None:
+        """Fold `values` into `target[index]`, counting repeated indices, for any dtype.
+
+        `reduce` is "add", "multiply", "maximum" or "minimum".
+        """
+        getattr(self._module, reduce).at(target, index, values)
+
+    def windows(self, array: Array, shape: tuple[int, ...], byte_strides: tuple[int, ...]) -> Array:
+        """An unchecked view of `array`'s memory, starting at its first element."""
+        return self._module.lib.stride_tricks.as_strided(array, shape, byte_strides)

@@ -1,0 +1,32 @@
+"""The modes that belong to one thread."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from tensorlab._base.devices import device
+
+    # Called with a primitive and its arguments. It returns the result, or NotImplemented to let
+    # the op run as usual. It is not called again for the ops that it runs itself.
+    Interceptor = Callable[[Any, tuple[Any, ...]], Any]
+
+
+class Modes(threading.local):
+    """Each thread starts from these defaults, whatever the thread that made it had set."""
+
+    def __init__(self) -> None:
+        self.grad_enabled = True
+        self.inference = False
+        self.default_device: device | None = None
+        self.gpu_index = 0
+        self.streams: dict[Any, Any] = {}  # By backend; a missing one is on its default stream.
+        self.interceptors: tuple[Interceptor, ...] = ()  # Autocast and tracing; the last goes first.
+        self.saved_tensor_hooks: tuple[tuple[Callable[..., Any], Callable[..., Any]], ...] = ()
+        self.running_node: Any = None  # The graph node whose backward is running.
+
+
+modes = Modes()
