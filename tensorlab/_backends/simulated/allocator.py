@@ -1,0 +1,150 @@
+"""A model of PyTorch's caching allocator with its default settings. It holds no memory."""
+
+from __future__ import annotations
+
+from bisect import bisect_left, insort
+
+from tensorlab._backends.books import SMALL_POOL_LIMIT, Books
+from tensorlab._base.sizes import MIB
+
+BLOCK_ROUNDING = 512
+SEGMENT_ROUNDING = 2 * MIB
+SMALL_SEGMENT = 2 * MIB
+SHARED_LARGE_SEGMENT = 20 * MIB
+OWN_SEGMENT_FROM = 10 * MIB
+
+
+def round_up(nbytes: int, multiple: int) -> int:
+    return -(-nbytes // multiple) * multiple
+
+
+def segment_size(nbytes: int) -> int:
+    """How much is taken from the card when no cached block can hold `nbytes`."""
+    size = round_up(nbytes, BLOCK_ROUNDING)
+    if size <= SMALL_POOL_LIMIT:
+        return SMALL_SEGMENT
+    return SHARED_LARGE_SEGMENT if size < OWN_SEGMENT_FROM else round_up(size, SEGMENT_ROUNDING)
+
+
+class Block:
+    """A stretch of a segment, linked to its neighbours there."""
+
+    __slots__ = ("address", "after", "before", "pool", "requested", "size")
+
+    def __init__(self, pool: Pool, address: int, size: int) -> None:
+        self.pool, self.address, self.size = pool, address, size
+        self.requested = 0  # Zero while the block is free.
+        self.before: Block | None = None
+        self.after: Block | None = None
+
+    @property
+    def is_split(self) -> bool:
+        return self.before is not None or self.after is not None
+
+
+class Pool:
+    """The free blocks of one stream and one size class, ordered by size and then address."""
+
+    __slots__ = ("_entries", "small", "stream")
+
+    def __init__(self, stream: int, small: bool) -> None:
+        self.stream, self.small = stream, small
+        self._entries: list[tuple[int, int, Block]] = []
+
+    def add(self, block: Block) -> None:
+        insort(self._entries, (block.size, block.address, block))
+
+    def remove(self, block: Block) -> None:
+        del self._entries[bisect_left(self._entries, (block.size, block.address))]
+
+    def take_best_fit(self, size: int) -> Block | None:
+        position = bisect_left(self._entries, (size,))
+        return self._entries.pop(position)[2] if position < len(self._entries) else None
+
+    def take_whole_segments(self) -> list[Block]:
+        whole = [block for _, _, block in self._entries if not block.is_split]
+        self._entries = [entry for entry in self._entries if entry[2].is_split]
+        return whole
+
+
+class CachingAllocator:
+    """Cuts blocks out of segments, and keeps freed ones for the stream that they were made on.
+
+    The caller serialises the calls, and books a block's release before it is recycled here.
+    """
+
+    def __init__(self, books: Books) -> None:
+        self._books = books
+        self._pools: dict[tuple[int, bool], Pool] = {}
+        self._next_address = 0
+
+    def allocate(self, nbytes: int, stream: int, limit: int) -> Block | None:
+        """A block for `nbytes` (above 0), or None if that would reserve more than `limit`."""
+        size = round_up(nbytes, BLOCK_ROUNDING)
+        key = stream, size <= SMALL_POOL_LIMIT
+        pool = self._pools.get(key) or self._pools.setdefault(key, Pool(*key))
+        block = pool.take_best_fit(size) or self._new_segment(pool, segment_size(size), limit)
+        if block is None:
+            return None
+        pieces, piece_bytes = (-1, -block.size) if block.is_split else (0, 0)
+        spare = block.size - size
+        if spare >= BLOCK_ROUNDING if pool.small else spare > SMALL_POOL_LIMIT:
+            self._split(block, size)
+            pieces, piece_bytes = pieces + 1, piece_bytes + spare
+        self._book_pieces(pool, pieces, piece_bytes)
+        block.requested = nbytes
+        self._books.block_claimed(block.size, nbytes)
+        return block
+
+    def recycle(self, block: Block) -> None:
+        """Make a block available again, merged with its free neighbours."""
+        self._books.block_reusable(block.size, block.requested)
+        block.requested = 0
+        pool, pieces, piece_bytes = block.pool, 0, 0
+        for neighbour in (block.before, block.after):
+            if neighbour is not None and not neighbour.requested:
+                pool.remove(neighbour)
+                pieces, piece_bytes = pieces - 1, piece_bytes - neighbour.size
+                self._absorb(block, neighbour)
+        if block.is_split:
+            pieces, piece_bytes = pieces + 1, piece_bytes + block.size
+        self._book_pieces(pool, pieces, piece_bytes)
+        pool.add(block)
+
+    def release_free_segments(self) -> None:
+        for pool in self._pools.values():
+            for segment in pool.take_whole_segments():
+                self._books.segment_changed(-segment.size, pool.small)
+
+    def _new_segment(self, pool: Pool, size: int, limit: int) -> Block | None:
+        if self._books.reserved_bytes.all.current + size > limit:
+            return None
+        self._books.segment_changed(size, pool.small)
+        self._next_address += size
+        return Block(pool, self._next_address - size, size)
+
+    def _book_pieces(self, pool: Pool, count: int, nbytes: int) -> None:
+        if count:
+            self._books.inactive_split.change(count, pool.small)
+        self._books.inactive_split_bytes.change(nbytes, pool.small)
+
+    @staticmethod
+    def _split(block: Block, size: int) -> None:
+        rest = Block(block.pool, block.address + size, block.size - size)
+        rest.before, rest.after = block, block.after
+        if block.after is not None:
+            block.after.before = rest
+        block.size, block.after = size, rest
+        block.pool.add(rest)
+
+    @staticmethod
+    def _absorb(block: Block, neighbour: Block) -> None:
+        block.size += neighbour.size
+        if neighbour is block.before:
+            block.address, block.before = neighbour.address, neighbour.before
+            if block.before is not None:
+                block.before.after = block
+        else:
+            block.after = neighbour.after
+            if block.after is not None:
+                block.after.before = block

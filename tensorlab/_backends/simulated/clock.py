@@ -1,0 +1,106 @@
+"""Modelled time: the host's clock, each stream's, and the engines that streams share."""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_left
+from operator import itemgetter
+
+from tensorlab._backends.streams import Marker, Queue
+from tensorlab._base.spans import Span
+
+_FIRST_POLL_SECONDS = 1e-6
+_MOST_BOOKINGS = 1024
+
+
+class HostClock:
+    """The host's time in one simulation. Only launches and waits move it, so runs repeat."""
+
+    def __init__(self) -> None:
+        self.now = 0.0
+        # A pageable copy holds the host until then. The time passes at the next call, so that
+        # the wait which follows a blocking copy is the one to report it.
+        self.held_until = 0.0
+        self.lock = threading.Lock()  # Guards all the clocks of the simulation.
+        self._poll_seconds = _FIRST_POLL_SECONDS
+
+    def spend(self, seconds: float) -> float:
+        """Pay for a call to the driver, and return the time after it."""
+        self.now = max(self.now, self.held_until) + seconds
+        self._poll_seconds = _FIRST_POLL_SECONDS
+        return self.now
+
+    def wait_until(self, moment: float, stream: int, watched: bool) -> Span | None:
+        with self.lock:
+            start = self.now
+            self.now = end = max(start, self.held_until, moment)
+        return Span(start, end - start, modelled=True, stream=stream) if watched else None
+
+    def poll(self, moment: float) -> bool:
+        """Whether a moment has come. Asking again and again is waiting, in steps that double."""
+        with self.lock:
+            self.now = max(self.now, self.held_until)
+            if moment <= self.now:
+                return True
+            self.now = min(self.now + self._poll_seconds, moment)
+            self._poll_seconds *= 2
+            return False
+
+
+class Engine:
+    """A part of a card that does one thing at a time: its cores, or one direction of its link."""
+
+    def __init__(self) -> None:
+        self._busy: list[tuple[float, float]] = []  # Ordered stretches that do not touch.
+
+    def book(self, now: float, ready: float, seconds: float) -> tuple[float, float]:
+        """Take the first `seconds` of idle time from `ready` on; return their start and end."""
+        busy = self._busy
+        while busy and (busy[0][1] < now or len(busy) > _MOST_BOOKINGS):
+            del busy[0]
+        first = last = bisect_left(busy, ready, key=itemgetter(1))
+        busy_from = start = ready
+        if last < len(busy) and busy[last][0] <= ready:
+            busy_from, start = busy[last]
+            last += 1
+        end = start + seconds
+        while last < len(busy) and busy[last][0] <= end:  # Work booked earlier keeps its place.
+            end += busy[last][1] - busy[last][0]
+            last += 1
+        busy[first:last] = [(busy_from, end)]
+        return start, end
+
+
+class ModelledMarker(Marker):
+    def __init__(self, host: HostClock, moment: float, stream: int) -> None:
+        self._host, self.moment, self._stream = host, moment, stream
+
+    def done(self) -> bool:
+        return self._host.poll(self.moment)
+
+    def wait(self, watched: bool) -> Span | None:
+        return self._host.wait_until(self.moment, self._stream, watched)
+
+    def seconds_until(self, later: ModelledMarker) -> float:
+        return later.moment - self.moment
+
+
+class ModelledQueue(Queue):
+    def __init__(self, host: HostClock, id: int, priority: int) -> None:
+        self._host, self.priority = host, priority
+        self.id = self.handle = id
+        self.empty_at = 0.0
+
+    def done(self) -> bool:
+        return self._host.poll(self.empty_at)
+
+    def wait(self, watched: bool) -> Span | None:
+        return self._host.wait_until(self.empty_at, self.id, watched)
+
+    def mark(self, timed: bool) -> ModelledMarker:
+        with self._host.lock:
+            return ModelledMarker(self._host, max(self._host.spend(0), self.empty_at), self.id)
+
+    def follow(self, marker: ModelledMarker) -> None:
+        with self._host.lock:
+            self.empty_at = max(self.empty_at, marker.moment)

@@ -1,0 +1,189 @@
+"""A simulated card: the host computes, while an allocator and a clock keep the card's books."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorlab._backends.array_module import Array
+from tensorlab._backends.cpu import HOST
+from tensorlab._backends.hollow import Hollow
+from tensorlab._backends.interface import Gpu, Work
+from tensorlab._backends.simulated.allocator import Block, CachingAllocator, segment_size
+from tensorlab._backends.simulated.clock import Engine, HostClock, ModelledQueue
+from tensorlab._backends.simulated.profiles import Profile
+from tensorlab._backends.streams import Card, Properties
+from tensorlab._base.devices import device
+from tensorlab._base.spans import Span
+
+# The driver takes a pageable upload up to this size at once, and holds the host for a larger one.
+_STAGED_AT_ONCE = 65536
+
+
+def simulated_gpus(profiles: Sequence[Profile]) -> tuple[SimulatedGpu, ...]:
+    """Fresh cards that share one host clock."""
+    host = HostClock()
+    return tuple(SimulatedGpu(index, profile, host) for index, profile in enumerate(profiles))
+
+
+class SimulatedGpu(Card):
+    """Takes locks, so a finalizer must queue a block for `release` instead of calling it."""
+
+    simulated = True
+    default_queue: ModelledQueue
+
+    def __init__(self, index: int, profile: Profile, host: HostClock) -> None:
+        properties = Properties(
+            profile.name, profile.major, profile.minor, profile.capacity, profile.multiprocessors
+        )
+        super().__init__(device("cuda", index), properties)
+        self.xp, self.kernels = HOST.xp, HOST.kernels
+        self.profile, self.host = profile, host
+        self.cores, self.inbound, self.outbound = Engine(), Engine(), Engine()
+        self.default_queue = ModelledQueue(host, 0, priority=0)
+        self._queues = weakref.WeakSet([self.default_queue])
+        self._queue_ids = itertools.count(1)
+        self._idle_at = 0.0
+        self._allocator = CachingAllocator(self.books)
+        self._limit = self.capacity - profile.context
+        self._memory_lock = threading.Lock()
+        self._other_users: dict[Block, set[ModelledQueue]] = {}
+        self._held_back: list[tuple[float, Block]] = []
+
+    def empty(self, shape: tuple[int, ...], element: np.dtype[Any]) -> Array:
+        return HOST.empty(shape, element)
+
+    def view(
+        self,
+        owner: Array,
+        element: np.dtype[Any],
+        shape: tuple[int, ...],
+        byte_strides: tuple[int, ...],
+        byte_offset: int,
+    ) -> Array:
+        return HOST.view(owner, element, shape, byte_strides, byte_offset)
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        return HOST.call(function, *args)
+
+    # Memory
+
+    def claim(self, nbytes: int) -> Block | None:
+        if nbytes == 0:
+            return None
+        with self._memory_lock:
+            if self._held_back:
+                self._recycle_finished()
+            stream = self.queue.id
+            block = self._allocator.allocate(nbytes, stream, self._limit)
+            if block is None:
+                self.books.num_alloc_retries += 1
+                self._release_cache()
+                block = self._allocator.allocate(nbytes, stream, self._limit)
+            if block is None:
+                raise self.out_of_memory(segment_size(nbytes))
+            return block
+
+    def release(self, block: Block | None) -> None:
+        if block is None:
+            return
+        with self._memory_lock:
+            self.books.block_released(block.size, block.requested)
+            if users := self._other_users.pop(block, None):
+                self._held_back.append((max(queue.empty_at for queue in users), block))
+            else:
+                self._allocator.recycle(block)
+
+    def keep_for(self, block: Block | None, owner: Array, queue: ModelledQueue) -> None:
+        if block is not None and block.pool.stream != queue.id:
+            with self._memory_lock:
+                self._other_users.setdefault(block, set()).add(queue)
+
+    def empty_cache(self) -> None:
+        with self._memory_lock:
+            self._release_cache()
+
+    def free_memory(self) -> int:
+        return self.capacity - self.profile.context - self.reserved
+
+    def set_memory_fraction(self, fraction: float) -> None:
+        super().set_memory_fraction(fraction)
+        self._limit = min(self.capacity - self.profile.context, int(fraction * self.capacity))
+
+    def _release_cache(self) -> None:
+        if self._held_back:
+            self.host.wait_until(max(moment for moment, _ in self._held_back), 0, watched=False)
+            self._recycle_finished()
+        self._allocator.release_free_segments()
+
+    def _recycle_finished(self) -> None:
+        waiting, self._held_back = self._held_back, []
+        for moment, block in waiting:
+            if moment <= self.host.now:
+                self._allocator.recycle(block)
+            else:
+                self._held_back.append((moment, block))
+
+    # Time
+
+    def enqueue(self, engine: Engine, seconds: float, not_before: float = 0.0) -> Span:
+        """Launch work of a known length on the current stream and on one of this card's engines."""
+        queue = self.queue
+        with self.host.lock:
+            now = self.host.spend(self.profile.launch_seconds)
+            start, end = engine.book(now, max(now, queue.empty_at, not_before), seconds)
+            queue.empty_at = end
+            self._idle_at = max(self._idle_at, end)
+        return Span(start, end - start, True, queue.id)
+
+    def end(self, mark: None, work: Work, watched: bool) -> Span:
+        return self.enqueue(self.cores, self.profile.kernel_seconds(work))
+
+    def upload(self, target: Array, source: Array, pinned: bool, watched: bool) -> Span:
+        _copy(target, source)
+        span = self.enqueue(self.inbound, self.profile.upload_seconds(source.nbytes, pinned))
+        if not pinned and source.nbytes > _STAGED_AT_ONCE:
+            self.host.held_until = self.queue.empty_at
+        return span
+
+    def download(self, target: Array, source: Array, pinned: bool, watched: bool) -> Span:
+        _copy(target, source)
+        span = self.enqueue(self.outbound, self.profile.download_seconds(source.nbytes, pinned))
+        if not pinned:
+            self.host.held_until = self.queue.empty_at
+        return span
+
+    def copy_from(self, peer: Gpu, target: Array, source: Array, watched: bool) -> Span:
+        if not isinstance(peer, SimulatedGpu) or peer.host is not self.host:
+            raise RuntimeError(
+                f"Cannot copy to the simulated {self.label} from a GPU outside its simulation;"
+                " move the tensor with .cpu() first"
+            )
+        _copy(target, source)
+        seconds = peer.profile.peer_seconds(self.profile, source.nbytes)
+        span = self.enqueue(self.inbound, seconds, not_before=peer.queue.empty_at)
+        peer.queue.follow(self.queue.mark(timed=False))
+        return span
+
+    def new_queue(self, priority: int) -> ModelledQueue:
+        queue = ModelledQueue(self.host, next(self._queue_ids), priority)
+        self._queues.add(queue)
+        return queue
+
+    def wait_all(self, watched: bool) -> Span | None:
+        # `_idle_at` covers the work of streams that have since been dropped.
+        moment = max(self._idle_at, *(queue.empty_at for queue in self._queues))
+        return self.host.wait_until(moment, self.queue.id, watched)
+
+    def can_access(self, peer: SimulatedGpu) -> bool:
+        return peer is not self and self.profile.reaches(peer.profile)
+
+
+def _copy(target: Array, source: Array) -> None:
+    if not isinstance(target, Hollow) and not isinstance(source, Hollow):
+        np.copyto(target, source)

@@ -1,0 +1,151 @@
+"""What `tensorlab.cuda` asks of a card, real or simulated: streams, events, memory, properties."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from tensorlab._backends.array_module import Array
+from tensorlab._backends.books import Books
+from tensorlab._backends.interface import Gpu
+from tensorlab._base.devices import device
+from tensorlab._base.errors import OutOfMemoryError
+from tensorlab._base.modes import modes
+from tensorlab._base.sizes import format_size
+from tensorlab._base.spans import Span
+
+
+@dataclass(frozen=True, slots=True)
+class Properties:
+    """The fixed facts of a card, under PyTorch's names."""
+
+    name: str
+    major: int
+    minor: int
+    total_memory: int
+    multi_processor_count: int
+    warp_size: int = 32
+
+
+class Marker(ABC):
+    """A point in a queue: a recorded CUDA event. Recording again makes a new marker."""
+
+    @abstractmethod
+    def done(self) -> bool:
+        """Whether the queue has passed this point."""
+
+    @abstractmethod
+    def wait(self, watched: bool) -> Span | None:
+        """Hold the host until the queue has passed this point."""
+
+    @abstractmethod
+    def seconds_until(self, later: Any) -> float:
+        """The time from this marker to another of the same card. Both are timed and done."""
+
+
+class Queue(ABC):
+    """A CUDA stream. `modes.streams[card]` is the current one, unless that is the default."""
+
+    id: int  # 0 for a card's default stream; what `Span.stream` holds.
+    handle: int  # The driver's `cudaStream_t`.
+    priority: int
+
+    @abstractmethod
+    def done(self) -> bool:
+        """Whether all queued work has finished."""
+
+    @abstractmethod
+    def wait(self, watched: bool) -> Span | None:
+        """Hold the host until all queued work has finished."""
+
+    @abstractmethod
+    def mark(self, timed: bool) -> Marker:
+        """Record the point that this queue has been filled to."""
+
+    @abstractmethod
+    def follow(self, marker: Any) -> None:
+        """Make work queued from now on wait for a marker, which may be another card's."""
+
+
+class Card(Gpu):
+    """A whole GPU. Subclasses keep `books` up to date in `claim`, `release` and `empty_cache`."""
+
+    default_queue: Queue
+
+    def __init__(self, where: device, properties: Properties) -> None:
+        super().__init__(where)
+        self.properties = properties
+        self.name, self.capacity = properties.name, properties.total_memory
+        self.books = Books()
+        self.memory_fraction = 1.0
+
+    @property
+    def allocated(self) -> int:
+        return self.books.allocated_bytes.all.current
+
+    @property
+    def reserved(self) -> int:
+        return self.books.reserved_bytes.all.current
+
+    @property
+    def queue(self) -> Any:
+        """This thread's current stream on this card."""
+        return modes.streams.get(self) or self.default_queue
+
+    def wait(self, watched: bool) -> Span | None:
+        return self.queue.wait(watched)
+
+    @abstractmethod
+    def new_queue(self, priority: int) -> Queue:
+        """A stream that does not synchronise with the default one."""
+
+    @abstractmethod
+    def wait_all(self, watched: bool) -> Span | None:
+        """Hold the host until every stream of this card is empty."""
+
+    @abstractmethod
+    def free_memory(self) -> int:
+        """Bytes that neither the allocator, the context nor another process holds."""
+
+    @abstractmethod
+    def empty_cache(self) -> None:
+        """Give wholly free segments back to the card."""
+
+    @abstractmethod
+    def keep_for(self, block: Any, owner: Array, queue: Any) -> None:
+        """Once a storage dies, hold its memory back until `queue` has done what it holds then."""
+
+    @abstractmethod
+    def can_access(self, peer: Any) -> bool:
+        """Whether copies to another card go directly, without passing through the host."""
+
+    def set_memory_fraction(self, fraction: float) -> None:
+        """Cap what the allocator may reserve. A card that must tell its pool extends this."""
+        self.memory_fraction = fraction
+
+    def out_of_memory(self, nbytes: int) -> OutOfMemoryError:
+        """Count a failed attempt to reserve `nbytes`, and return the error that describes it."""
+        self.books.num_ooms += 1
+        free, cached = self.free_memory(), self.reserved - self.allocated
+        kind = f"simulated {self.name}" if self.simulated else self.name
+        sentences = [
+            f"CUDA out of memory. Tried to allocate {format_size(nbytes)}.",
+            f"GPU {self.device.index} has a total capacity of {format_size(self.capacity)}"
+            f" of which {format_size(free)} is free.",
+            f"It is a {kind}, with {format_size(self.capacity - free)} memory in use.",
+        ]
+        if self.memory_fraction < 1:
+            allowed = format_size(int(self.memory_fraction * self.capacity))
+            sentences.append(f"{allowed} allowed by set_per_process_memory_fraction.")
+        sentences.append(
+            f"Of that use, {format_size(self.allocated)} is allocated by tensors,"
+            f" and {format_size(cached)} is reserved but unallocated."
+        )
+        if cached >= nbytes:
+            sentences.append(
+                "The reserved memory would be enough, but fragmentation has left it in pieces"
+                " between live tensors."
+            )
+        sentences.append("Delete tensors that are no longer needed, or use a smaller batch.")
+        return OutOfMemoryError(" ".join(sentences))
