@@ -1,0 +1,307 @@
+"""What an engine tells the lab: small plain data that holds no tensor.
+
+Devices are labels such as "cuda:0". Storages, tensors, nodes, modules and optimizers are positive
+ids that are never reused, and 0 is none. An event's stream is in its span.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from tensorlab._base.sites import Site
+from tensorlab._base.spans import Span
+
+Shape = tuple[int, ...]
+Role = Literal["parameter", "gradient", "optimizer state"]
+
+
+class Origin(NamedTuple):
+    """How a storage came to be. One made by a copy between devices keeps its source's origin."""
+
+    op: str
+    site: Site
+    device: str
+    moved_from: Origin | None = None
+
+
+class Scope(NamedTuple):
+    """One call of a module: ("blocks.3.attn", "Attention", 812). The outermost has no path."""
+
+    path: str
+    kind: str
+    call: int
+
+
+class Saved(NamedTuple):
+    """A storage that a node keeps for backward."""
+
+    storage: int
+    nbytes: int
+
+
+@dataclass(slots=True)
+class Operand:
+    """A tensor that an error or an optimizer step is about."""
+
+    tensor: int
+    storage: int
+    version: int
+    device: str
+    shape: Shape
+    origin: Origin | None  # None if it was made while nobody watched.
+    written_at: Site | None = None
+
+
+class Event:
+    __slots__ = ()
+
+
+@dataclass(slots=True)
+class Kernel(Event):
+    """An op ran. In backward, `forward` is the line that made the running node."""
+
+    op: str
+    device: str
+    site: Site
+    thread: int
+    span: Span | None
+    forward: Site | None = None
+
+
+@dataclass(slots=True)
+class Alloc(Event):
+    """A GPU storage took a block. A recording opens with one for each that is alive already."""
+
+    storage: int
+    device: str
+    nbytes: int  # Of the block, which the allocator rounds up.
+    reserved: int  # By the whole device, afterwards.
+    site: Site
+
+
+@dataclass(slots=True)
+class Free(Event):
+    storage: int
+    device: str
+    reserved: int
+
+
+@dataclass(slots=True)
+class RoleTaken(Event):
+    """A GPU storage turned out to be a parameter, a gradient or an optimizer's state."""
+
+    storage: int
+    device: str
+    role: Role
+
+
+@dataclass(slots=True)
+class Transfer(Event):
+    """A copy between devices."""
+
+    source: str
+    target: str
+    nbytes: int
+    site: Site
+    thread: int
+    span: Span | None
+    pinned: bool = False
+    forward: Site | None = None
+    storage: int = 0  # This and the rest describe what was copied.
+    version: int = 0
+    region: tuple[int, ...] = ()  # Offset, shape and strides, run together.
+    origin: Origin | None = None
+    scalar: float | None = None  # The value, if it is one number on the host.
+    discarded: bool = False  # The user's statement throws the copy away.
+
+
+@dataclass(slots=True)
+class Collective(Event):
+    """Ranks exchanged data. Each gives the same `ranks` and `sequence` for the same call."""
+
+    op: str
+    device: str
+    nbytes: int
+    ranks: tuple[int, ...]
+    sequence: int
+    site: Site
+    thread: int
+    span: Span | None
+    waited: float = 0.0  # Seconds spent until the last rank joined.
+    waited_for: int | None = None
+
+
+@dataclass(slots=True)
+class Sync(Event):
+    """The host waited for a GPU. `reads` is false for uploads and for `synchronize`."""
+
+    op: str
+    device: str
+    site: Site
+    thread: int
+    span: Span | None
+    reads: bool = True
+
+
+@dataclass(slots=True)
+class Write(Event):
+    """An op changed a storage in place."""
+
+    op: str
+    storage: int
+    version: int
+    site: Site
+
+
+@dataclass(slots=True)
+class NonFinite(Event):
+    """With values checked: a kernel's result holds a NaN or an inf."""
+
+    op: str
+    value: Literal["NaN", "inf"]
+    storage: int
+    inputs: tuple[int, ...]  # Those of its input storages that hold one too.
+    site: Site
+    forward: Site | None = None
+    intended: bool = False  # An argument or the user's own data gave it, as in a mask.
+
+
+@dataclass(slots=True)
+class Broadcast(Event):
+    """A pointwise op or a loss paired (..., n, 1) with (..., n), with no sign that it was meant."""
+
+    op: str
+    shapes: tuple[Shape, Shape]
+    node: int
+    site: Site
+
+
+@dataclass(slots=True)
+class NodeMade(Event):
+    """A node joined the backward graph. `leaf` is the tensor that an `AccumulateGrad` serves."""
+
+    node: int
+    name: str
+    device: str
+    shape: Shape
+    inputs: tuple[int, ...]
+    saved: tuple[Saved, ...]
+    scopes: tuple[Scope, ...]  # Outermost first.
+    site: Site
+    leaf: int = 0
+
+
+@dataclass(slots=True)
+class NodeRun(Event):
+    """Backward reached a node. The norm of the gradient that came in is only sampled."""
+
+    node: int
+    norm: float | None = None
+
+
+@dataclass(slots=True)
+class NodeReleased(Event):
+    """A node let go of what it saved."""
+
+    node: int
+
+
+@dataclass(slots=True)
+class NodeDied(Event):
+    node: int
+
+
+@dataclass(slots=True)
+class BackwardStarted(Event):
+    """`losses` are the roots' storages. `finite` is None where a look would have cost a sync."""
+
+    roots: tuple[int, ...]
+    losses: tuple[int, ...]
+    site: Site
+    finite: bool | None = None
+
+
+@dataclass(slots=True)
+class BackwardEnded(Event):
+    pass
+
+
+@dataclass(slots=True)
+class GraphCut(Event):
+    """A value left the graph, by `detach`, `.data`, `item` or the like, at a node or a leaf."""
+
+    how: str
+    node: int
+    leaf: int
+    site: Site
+
+
+@dataclass(slots=True)
+class GradientAccumulated(Event):
+    """A leaf's `grad`, in `storage`, was set (`fresh`) or added to."""
+
+    leaf: int
+    storage: int
+    fresh: bool
+
+
+@dataclass(slots=True)
+class GradientCleared(Event):
+    leaf: int
+
+
+@dataclass(slots=True)
+class ModuleEntered(Event):
+    scopes: tuple[Scope, ...]  # The last is this call.
+    site: Site
+    thread: int
+
+
+@dataclass(slots=True)
+class ModuleLeft(Event):
+    scopes: tuple[Scope, ...]
+    thread: int
+
+
+@dataclass(slots=True)
+class StepStarted(Event):
+    """An optimizer is about to step. Frozen parameters are in neither list."""
+
+    optimizer: int
+    kind: str
+    with_gradient: tuple[int, ...]
+    without_gradient: tuple[Operand, ...]
+    site: Site
+
+
+@dataclass(slots=True)
+class StepEnded(Event):
+    optimizer: int
+
+
+@dataclass(slots=True)
+class Failed(Event):
+    """An error is about to be raised. What a listener puts in `advice` joins its message."""
+
+    kind: Literal["device-mismatch", "out-of-memory", "overwritten-input", "backward-twice"]
+    op: str
+    site: Site
+    advice: list[str]
+    operands: tuple[Operand, ...] = ()
+    node: int = 0
+    device: str = ""
+    nbytes: int = 0
+
+
+@dataclass(slots=True)
+class CellStarted(Event):
+    """`cell` is the notebook's own id for it, if it gave one, and `label` is like "In[3]"."""
+
+    cell: str
+    label: str
+
+
+@dataclass(slots=True)
+class CellEnded(Event):
+    pass

@@ -1,0 +1,1 @@
+"""The lab: records what an engine does, and turns that into answers."""

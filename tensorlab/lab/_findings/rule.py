@@ -1,0 +1,124 @@
+"""What every rule has in common."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tensorlab._base.events import Event, Failed, Origin
+from tensorlab._base.sites import Site
+from tensorlab.lab._state import Finding, Severity, State
+
+if TYPE_CHECKING:
+    from tensorlab.lab._watcher import Watcher
+    from tensorlab.lab.sources._names import Names
+
+MOST_FINDINGS = 500
+_HINTS = frozenset({"made-on-cpu", "scalar-tensor", "needless-graph", "hidden-reference"})
+
+Method = TypeVar("Method", bound=Callable[..., None])
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+def on(*kinds: type[Event]) -> Callable[[Method], Method]:
+    """Mark a rule's method as the one to see events of these types, before the folds do."""
+
+    def mark(method: Method) -> Method:
+        vars(method)["event_types"] = kinds
+        return method
+
+    return mark
+
+
+class Recent(dict[K, V]):
+    """A dictionary that forgets its older half when it is full."""
+
+    def __init__(self, most: int = 20_000) -> None:
+        self._most = most
+
+    def put(self, key: K, value: V) -> V:
+        if len(self) >= self._most:
+            for old in list(self)[: self._most // 2]:
+                del self[old]
+        self[key] = value
+        return value
+
+
+class Rule:
+    """A fold with bounded state that reports findings."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        self.watcher: Watcher = weakref.proxy(watcher)
+        self.state: State = watcher.recording.state
+
+    def finish(self) -> None:
+        """The recording is about to stop."""
+
+    def names(self) -> Names:
+        """A look at the user's names. It is slow, so ask only for a new finding."""
+        return self.watcher.names()
+
+    def history(self, origin: Origin | None) -> str:
+        """Such as "made on cpu by randn at a.py:3, moved to cuda:0 at a.py:4"."""
+        if origin is None:
+            return "made before the lab was on"
+        place = self.state.place(origin.site)
+        if origin.moved_from is None:
+            return f"made on {origin.device} by {origin.op} at {place}"
+        earlier = f"{self.history(origin.moved_from)}, " if origin.moved_from.site.line else ""
+        return f"{earlier}moved to {origin.device} at {place}"
+
+    def repeat(self, kind: str, site: Site) -> Finding | None:
+        """Count one more of a finding, if it has been reported."""
+        finding = self.state.findings.get((kind, site))
+        if finding is not None:
+            finding.count += 1
+            finding.cell = self._cell()
+        return finding
+
+    def report(
+        self, kind: str, site: Site, message: str, fix: str, error: Failed | None = None, **cost: Any
+    ) -> Finding:
+        """Record a finding, or bring it up to date. That of an error joins the error's message."""
+        severity: Severity = "error" if error else "hint" if kind in _HINTS else "warning"
+        findings = self.state.findings
+        if earlier := findings.get((kind, site)):
+            cost.setdefault("count", earlier.count + 1)
+        finding = Finding(kind, severity, message, fix, site, cell=self._cell(), **cost)
+        if earlier or len(findings) < MOST_FINDINGS:
+            findings[kind, site] = finding
+        else:
+            self.note(f"Only the first {MOST_FINDINGS} findings are kept.")
+        heading = f"[{kind}]"  # Recordings may nest, and each would say the same.
+        if error and not any(line.startswith(heading) for line in error.advice):
+            error.advice.append(f"{heading} {self.state.place(site)}: {message}\nFix: {fix}")
+        return finding
+
+    def note(self, text: str) -> None:
+        if text not in self.state.notes:
+            self.state.notes.append(text)
+
+    def _cell(self) -> str:
+        cells = self.state.marks.cells
+        return cells[-1].label if cells else ""
+
+
+R = TypeVar("R", bound=Rule)
+
+
+class Rules:
+    def __init__(self, watcher: Watcher, kinds: Iterable[type[Rule]]) -> None:
+        self._rules: dict[type[Rule], Any] = {kind: kind(watcher) for kind in kinds}
+        for kind, rule in self._rules.items():
+            for name, member in vars(kind).items():
+                for event_type in getattr(member, "event_types", ()):
+                    watcher.recording.listen(event_type, getattr(rule, name))
+
+    def __getitem__(self, kind: type[R]) -> R:
+        return self._rules[kind]
+
+    def finish(self) -> None:
+        for rule in self._rules.values():
+            rule.finish()

@@ -1,0 +1,1 @@
+"""Folds: each takes events in, once, and keeps bounded plain data."""

@@ -1,0 +1,99 @@
+"""The backward graph: the nodes that are alive, and the latest passes over them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from tensorlab._base.events import (
+    BackwardEnded,
+    BackwardStarted,
+    NodeDied,
+    NodeMade,
+    NodeReleased,
+    NodeRun,
+    Saved,
+)
+from tensorlab._base.sites import Site
+
+MOST_NODES = 40_000
+
+
+@dataclass(slots=True)
+class GraphNode:
+    made: NodeMade  # Its `inputs` may name nodes that this recording never saw, or dropped.
+    ran: bool = False
+    released: bool = False
+    norm: float | None = None  # NaN and inf stand for gradients that hold one.
+
+
+@dataclass(slots=True)
+class Pass:
+    """One call of backward, with its nodes in the order in which they ran."""
+
+    site: Site
+    roots: tuple[int, ...]
+    nodes: list[GraphNode] = field(default_factory=list)
+    sampled: bool = False  # Its nodes have norms.
+
+
+@dataclass(slots=True)
+class Graph:
+    live: dict[int, GraphNode] = field(default_factory=dict)  # Oldest first.
+    running: Pass | None = None
+    last: Pass | None = None
+    last_sampled: Pass | None = None
+    made: int = 0
+    passes: int = 0
+    dropped: int = 0  # Live nodes forgotten to stay within MOST_NODES.
+    _depth: int = 0  # A checkpoint's backward runs inside another.
+
+    def node_made(self, event: NodeMade) -> None:
+        if len(self.live) >= MOST_NODES:
+            for node in list(self.live)[: MOST_NODES // 4]:
+                del self.live[node]
+                self.dropped += 1
+        self.live[event.node] = GraphNode(event)
+        self.made += 1
+
+    def node_run(self, event: NodeRun) -> None:
+        node = self.live.get(event.node)
+        if node is None or self.running is None:
+            return
+        node.ran = True
+        if event.norm is not None:
+            node.norm = event.norm
+            self.running.sampled = True
+        if len(self.running.nodes) < MOST_NODES:
+            self.running.nodes.append(node)
+
+    def let_go(self, event: NodeReleased | NodeDied) -> tuple[Saved, ...]:
+        """Return what the node had saved until now."""
+        gone = type(event) is NodeDied
+        node = self.live.pop(event.node, None) if gone else self.live.get(event.node)
+        if node is None or node.released:
+            return ()
+        node.released = True
+        return node.made.saved
+
+    def backward_started(self, event: BackwardStarted) -> None:
+        self._depth += 1
+        if self._depth == 1:
+            self.running = Pass(event.site, event.roots)
+
+    def backward_ended(self, event: BackwardEnded) -> None:
+        self._depth = max(0, self._depth - 1)
+        if self._depth == 0 and self.running is not None:
+            self.last, self.running = self.running, None
+            self.passes += 1
+            if self.last.sampled:
+                self.last_sampled = self.last
+
+    def upstream(self, roots: tuple[int, ...]) -> list[GraphNode]:
+        """The live nodes that gradients from these would reach, the nearest first."""
+        seen = set(roots)
+        found = [self.live[node] for node in roots if node in self.live]
+        for node in found:
+            fresh = [each for each in dict.fromkeys(node.made.inputs) if each not in seen]
+            seen.update(fresh)
+            found += [self.live[each] for each in fresh if each in self.live]
+        return found

@@ -1,0 +1,129 @@
+"""Feeds events to the folds, from any thread, without making the program wait for a reader."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tensorlab._base import events
+from tensorlab.lab._state import State
+
+Handler = Callable[[Any], None]
+
+_BATCH = 256
+# These come by the thousand, and are folded in batches. The rest are folded at once, while the
+# frames whose names a finding needs are still there.
+_FREQUENT = frozenset(
+    {
+        events.Kernel,
+        events.Alloc,
+        events.Free,
+        events.RoleTaken,
+        events.Write,
+        events.NodeMade,
+        events.NodeRun,
+        events.NodeReleased,
+        events.NodeDied,
+        events.GradientAccumulated,
+        events.GradientCleared,
+        events.ModuleEntered,
+        events.ModuleLeft,
+    }
+)
+
+
+class Recording:
+    """Events wait in a queue, so one that comes from a finalizer never lands inside a fold."""
+
+    def __init__(self, state: State | None = None, settle: Callable[[], None] | None = None) -> None:
+        self.state = state = state or State()
+        self._settle = settle
+        self._pending: deque[events.Event] = deque()
+        self._lock = threading.RLock()
+        self._busy = False
+        totals, memory, graph, marks = state.totals, state.memory, state.graph, state.marks
+
+        def node_made(event: events.NodeMade) -> None:
+            graph.node_made(event)
+            if event.saved:
+                memory.hold(event.saved, 1)
+
+        def let_go(event: events.NodeReleased | events.NodeDied) -> None:
+            if saved := graph.let_go(event):
+                memory.hold(saved, -1)
+
+        self._handlers: dict[type, list[Handler]] = {
+            events.Kernel: [totals.kernel],
+            events.Transfer: [totals.transfer],
+            events.Collective: [totals.collective],
+            events.Sync: [totals.sync],
+            events.Alloc: [memory.alloc],
+            events.Free: [memory.free],
+            events.RoleTaken: [memory.role_taken],
+            events.NodeMade: [node_made],
+            events.NodeRun: [graph.node_run],
+            events.NodeReleased: [let_go],
+            events.NodeDied: [let_go],
+            events.BackwardStarted: [graph.backward_started],
+            events.BackwardEnded: [graph.backward_ended],
+            events.StepEnded: [lambda _: marks.step(memory.tick)],
+            events.CellStarted: [lambda event: marks.start_cell(event, totals, memory, graph)],
+            events.CellEnded: [lambda _: marks.end_cell(totals, memory, graph)],
+        }
+
+    def listen(self, kind: type, handler: Handler) -> None:
+        """Have `handler` see each event of a type before the folds do."""
+        self._handlers.setdefault(kind, []).insert(0, handler)
+
+    def feed(self, event: events.Event) -> None:
+        pending = self._pending
+        pending.append(event)
+        if type(event) in _FREQUENT and len(pending) < _BATCH:
+            return
+        # An error's advice is needed now, and a queue must not grow for as long as a reader takes.
+        if self._lock.acquire(type(event) is events.Failed or len(pending) > 400 * _BATCH):
+            try:
+                self._drain()
+            finally:
+                self._lock.release()
+
+    @contextmanager
+    def reading(self) -> Iterator[State]:
+        """The state, up to date and held still for the block."""
+        with self._lock:
+            self._drain()
+            was_busy, self._busy = self._busy, True
+            try:
+                state = self.state
+                if not was_busy:
+                    self._settle_times()
+                    state.marks.update_cell(state.totals, state.memory, state.graph)
+                yield state
+            finally:
+                self._busy = was_busy
+
+    def _drain(self) -> None:
+        if self._busy:
+            return
+        self._busy = True
+        try:
+            pending, handlers = self._pending, self._handlers
+            count = len(pending)
+            self.state.events += count
+            for _ in range(count):
+                event = pending.popleft()
+                for handler in handlers.get(type(event), ()):
+                    handler(event)
+            if count >= _BATCH or len(self.state.totals._unsettled) >= 16 * _BATCH:
+                self._settle_times()
+        finally:
+            self._busy = False
+
+    def _settle_times(self) -> None:
+        if self.state.totals._unsettled:
+            if self._settle is not None:
+                self._settle()
+            self.state.totals.settle()

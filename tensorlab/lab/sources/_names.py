@@ -1,0 +1,194 @@
+"""Finds the user's names for tensors, without running any of the user's code."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import types
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+from tensorlab._base.sites import is_users_file
+from tensorlab.lab._state import TensorInfo
+from tensorlab.lab.sources._interface import Source
+
+Path = tuple[str, ...]
+Namespace = Mapping[str, Any]
+
+MOST_OBJECTS = 200_000
+MOST_ITEMS = 20_000  # Of one container.
+MOST_DEPTH = 12
+_PLAIN = frozenset({int, float, complex, bool, str, bytes, type(None), range})
+_OPAQUE = (type, types.ModuleType, types.FunctionType, types.MethodType, types.FrameType)
+_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+# Their objects lead to the whole interpreter, and their fields are no names of the user's.
+_MACHINERY = frozenset(
+    {"IPython", "ipykernel", "ipywidgets", "anywidget", "traitlets", "_pytest", "pluggy"}
+    | {"logging", "threading", "asyncio", "zmq", "matplotlib", "numba", "unittest"}
+)
+
+
+class Names:
+    """One look at what some namespaces reach, breadth first, so that short names win."""
+
+    def __init__(self, source: Source, namespaces: Iterable[Namespace]) -> None:
+        self.tensors: list[TensorInfo] = []
+        self.optimizers: dict[int, str] = {}  # By `id`.
+        self.in_modules: set[int] = set()  # Tensors that `Module.to` would move.
+        self.incomplete = False
+        self._source = source
+        self._walk(namespaces)
+
+    def of_tensor(self, tensor: int) -> str | None:
+        return next((each.name for each in self.tensors if each.tensor == tensor), None)
+
+    def of_storage(self, storage: int) -> str | None:
+        return next((each.name for each in self.tensors if each.storage == storage), None)
+
+    def _walk(self, namespaces: Iterable[Namespace]) -> None:
+        source = self._source
+        queue: deque[tuple[Path, Any]] = deque(
+            ((name,), value) for space in namespaces for name, value in _entries(space)
+        )
+        # An optimizer reaches parameters in fewer steps than a deep model, whose names are better.
+        later: deque[tuple[Path, Any]] = deque()
+        seen: dict[int, Any] = {}  # Holds what it has seen, so that no id is used twice.
+        found: dict[int, TensorInfo] = {}
+        while queue or later:
+            path, value = (queue or later).popleft()
+            kind = type(value)
+            if id(value) in found:
+                info, name = found[id(value)], "".join(path)
+                if name != info.name and name not in info.aliases and len(info.aliases) < 8:
+                    info.aliases += (name,)
+            if id(value) in seen or kind in _PLAIN:
+                continue
+            if len(seen) >= MOST_OBJECTS:
+                self.incomplete = True
+                break
+            seen[id(value)] = value
+            if issubclass(kind, source.tensor_type):
+                found[id(value)] = source.describe(value, path)
+                if (gradient := source.gradient_of(value)) is not None:
+                    queue.appendleft(((*path, ".grad"), gradient))
+            elif len(path) >= MOST_DEPTH:
+                continue
+            elif issubclass(kind, source.optimizer_type):
+                self.optimizers[id(value)] = "".join(path)
+                later.extend(((*path, *steps), each) for steps, each in _optimizer_parts(value))
+            else:
+                queue.extend(((*path, step), each) for step, each in self._parts(value))
+        self.tensors = list(found.values())
+        self.in_modules = {found[each].tensor for each in self.in_modules if each in found}
+
+    def _parts(self, value: Any) -> Iterator[tuple[str, Any]]:
+        kind = type(value)
+        if issubclass(kind, dict):
+            for key, each in self._some(dict.items(value)):
+                if type(each) not in _PLAIN:
+                    yield f"[{key!r:.60}]" if type(key) in _PLAIN else "[…]", each
+            return
+        for container in (list, tuple, deque, set, frozenset):
+            if issubclass(kind, container):
+                for index, each in enumerate(self._some(container.__iter__(value))):
+                    if type(each) not in _PLAIN:
+                        yield f"[{index}]", each
+                return
+        if issubclass(kind, _OPAQUE) or _is_machinery(kind):
+            return
+        fields = fields_of(value)
+        if issubclass(kind, self._source.module_type):
+            for table in _MODULE_TABLES:
+                for name, each in list(fields.pop(table, {}).items()):
+                    self.in_modules.add(id(each))
+                    yield f"[{name}]" if name.isdigit() else f".{name}", each
+        yield from ((f".{name}", each) for name, each in fields.items())
+
+    def _some(self, items: Iterable[Any]) -> list[Any]:
+        try:
+            taken = list(islice(items, MOST_ITEMS + 1))
+        except RuntimeError:  # Another thread changed the container.
+            self.incomplete = True
+            return []
+        if len(taken) > MOST_ITEMS and type(taken.pop()) not in _PLAIN:
+            self.incomplete = True
+        return taken
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """An object's own fields, read past any property or `__getattr__`."""
+    fields: dict[str, Any] = {}
+    for base in type.mro(type(value)):
+        members = vars(base)
+        own_dict = members.get("__dict__")
+        if isinstance(own_dict, types.GetSetDescriptorType | types.MemberDescriptorType):
+            fields.update(own_dict.__get__(value))
+        if "__slots__" in members:
+            for name, member in list(members.items()):
+                if type(member) is types.MemberDescriptorType:
+                    try:
+                        fields[name] = member.__get__(value)
+                    except AttributeError:  # An empty slot.
+                        continue
+    return fields
+
+
+def user_namespaces(thread: int | None = None) -> list[Namespace]:
+    """The variables of the user's frames in a thread: outer frames first, as `model` beats `self`."""
+    if thread is None or thread == threading.get_ident():
+        frame: types.FrameType | None = sys._getframe()
+    else:
+        frame = sys._current_frames().get(thread)
+    frames = []
+    while frame is not None:
+        if is_users_file(frame.f_code.co_filename):
+            frames.append(frame)
+        frame = frame.f_back
+    frames.reverse()
+    spaces: list[Namespace] = list({id(each.f_globals): each.f_globals for each in frames}.values())
+    return spaces + [locals_of(each) for each in frames]
+
+
+def locals_of(frame: types.FrameType) -> Namespace:
+    """A copy of a frame's variables."""
+    variables = frame.f_locals
+    if variables is frame.f_globals:
+        return {}
+    copy = dict(variables)
+    # Before 3.13, `f_locals` is a copy that stays on the frame, and would outlive a `del`.
+    if sys.version_info < (3, 13) and frame.f_code.co_flags & 1 and sys.gettrace() is None:
+        code = frame.f_code
+        for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
+            variables.pop(name, None)
+    return copy
+
+
+def _entries(namespace: Namespace) -> list[tuple[str, Any]]:
+    """Names such as `_` and `Out` come last, so that one the user chose wins."""
+    entries = [
+        (name, value)
+        for name, value in list(namespace.items())
+        if type(name) is str and not (name.startswith("__") and name.endswith("__") and name[2:-2])
+        if not name.startswith(("@", "."))  # What pytest and comprehensions keep for themselves.
+    ]
+    return sorted(entries, key=lambda entry: entry[0].startswith("_") or entry[0] == "Out")
+
+
+def _is_machinery(kind: type) -> bool:
+    module = vars(kind).get("__module__")
+    return type(module) is str and (
+        module.partition(".")[0] in _MACHINERY or module.startswith("tensorlab.lab")
+    )
+
+
+def _optimizer_parts(optimizer: Any) -> Iterator[tuple[Path, Any]]:
+    fields = fields_of(optimizer)
+    state = {id(key): entry for key, entry in list(dict.items(fields.get("state", {})))}
+    count = 0
+    for number, group in enumerate(list(fields.get("param_groups", ()))):
+        for index, parameter in enumerate(list(group["params"])):
+            yield (".param_groups", f"[{number}]['params'][{index}]"), parameter
+            yield (".state", f"[{count}]"), state.get(id(parameter))
+            count += 1
