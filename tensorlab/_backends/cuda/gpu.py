@@ -1,0 +1,227 @@
+"""One real GPU."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+import cupy
+import cupyx
+import numpy as np
+from cupy.cuda import runtime
+
+from tensorlab._backends.array_module import Array
+from tensorlab._backends.cpu.host import quiet
+from tensorlab._backends.cuda import nvml
+from tensorlab._backends.cuda.array_module import CupyModule
+from tensorlab._backends.cuda.faults import Faults
+from tensorlab._backends.cuda.memory import Block, Memory
+from tensorlab._backends.cuda.queues import CudaQueue, Start, Stopwatch
+from tensorlab._backends.hollow import Hollow
+from tensorlab._backends.interface import Work
+from tensorlab._backends.streams import Card, Properties
+from tensorlab._base.devices import device
+from tensorlab._base.errors import OutOfMemoryError
+from tensorlab._base.sizes import format_size
+from tensorlab._base.spans import Span
+
+_PEER_ACCESS_ALREADY_ENABLED = 704
+
+
+def _properties(index: int) -> Properties:
+    told = runtime.getDeviceProperties(index)
+    return Properties(
+        told["name"].decode(),
+        told["major"],
+        told["minor"],
+        told["totalGlobalMem"],
+        told["multiProcessorCount"],
+        told["warpSize"],
+    )
+
+
+class CudaGpu(Card):
+    """CuPy works on whichever device and stream are current, so all work goes through `call`."""
+
+    def __init__(self, index: int) -> None:
+        super().__init__(device("cuda", index), _properties(index))
+        self._index = index
+        self._faults, self._stopwatch, self._memory = Faults(index), Stopwatch(), Memory(self.books)
+        self._queue_ids = itertools.count(1)
+        self._peers: set[int] = set()
+        self._drained: Span | None = None  # A download's wait, if nothing was queued after it.
+        self.xp = CupyModule(self._faults)
+        self.default_queue = CudaQueue(index, cupy.cuda.Stream.null, 0, 0, self._faults)
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        outer, stream = runtime.getDevice(), self.queue.stream
+        if outer != self._index:
+            runtime.setDevice(self._index)
+        self._drained = None
+        try:
+            self._memory.let_go()
+            if cupy.cuda.get_current_stream().ptr == stream.ptr:
+                return quiet.copy().run(function, *args)
+            with stream:
+                return quiet.copy().run(function, *args)
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            _, (wanted, *_) = error.__reduce__()
+        finally:
+            self._memory.follow_pool()
+            if outer != self._index:
+                runtime.setDevice(outer)
+        # Raised out here, or CuPy's traceback would keep the failed op's scratch arrays alive.
+        raise self.out_of_memory(wanted)
+
+    def empty(self, shape: tuple[int, ...], element: np.dtype[Any]) -> Array:
+        return self.call(cupy.ndarray, shape, element)
+
+    def view(
+        self,
+        owner: Array,
+        element: np.dtype[Any],
+        shape: tuple[int, ...],
+        byte_strides: tuple[int, ...],
+        byte_offset: int,
+    ) -> Array:
+        memory = owner.data if 0 in shape or not byte_offset else owner.data + byte_offset
+        return cupy.ndarray(shape, element, memory, byte_strides)
+
+    # Time
+
+    def begin(self, watched: bool) -> Start | None:
+        return self._stopwatch.start(self.queue) if watched else None
+
+    def end(self, mark: Start | None, work: Work, watched: bool) -> Span | None:
+        return None if mark is None else self._stopwatch.stop(mark, self.queue)
+
+    def settle(self) -> None:
+        self._stopwatch.settle()
+
+    def new_queue(self, priority: int) -> CudaQueue:
+        with cupy.cuda.Device(self._index):
+            stream = cupy.cuda.Stream(non_blocking=True, priority=priority)
+        return CudaQueue(self._index, stream, next(self._queue_ids), priority, self._faults)
+
+    def wait(self, watched: bool) -> Span | None:
+        drained, self._drained = self._drained, None
+        if drained is None or drained.stream != self.queue.id:
+            return super().wait(watched)
+        self._faults.raise_flagged()
+        return drained if watched else None
+
+    def wait_all(self, watched: bool) -> Span | None:
+        start = perf_counter()
+        self.call(runtime.deviceSynchronize)
+        self._faults.raise_flagged()
+        return Span(start, perf_counter() - start) if watched else None
+
+    # Copies
+
+    def _copy(self, send: Callable[..., None], watched: bool, *args: Any) -> Span | None:
+        queue = self.queue
+        start = self.begin(watched)
+        self.call(send, *args, queue.handle)
+        return None if start is None else self._stopwatch.stop(start, queue)
+
+    def upload(self, target: Array, source: Array, pinned: bool, watched: bool) -> Span | None:
+        if _nothing_to_copy(target, source):
+            return Span(perf_counter(), 0.0)
+        ends = target.data.ptr, source.ctypes.data
+        span = self._copy(
+            runtime.memcpyAsync, watched, *ends, source.nbytes, runtime.memcpyHostToDevice
+        )
+        if pinned:  # The driver has staged pageable memory by now, but reads this later.
+            self._memory.hold(source, [self.queue.mark(timed=False)])
+        return span
+
+    def download(self, target: Array, source: Array, pinned: bool, watched: bool) -> Span | None:
+        start = perf_counter()
+        if _nothing_to_copy(target, source):
+            return Span(start, 0.0)
+        ends = target.ctypes.data, source.data.ptr
+        span = self._copy(
+            runtime.memcpyAsync, watched, *ends, source.nbytes, runtime.memcpyDeviceToHost
+        )
+        if pinned:
+            self._memory.hold(target, [self.queue.mark(timed=False)])
+        else:
+            self.call(self.queue.stream.synchronize)
+            self._drained = Span(start, perf_counter() - start, stream=self.queue.id)
+        return span
+
+    def copy_from(self, peer: Any, target: Array, source: Array, watched: bool) -> Span | None:
+        if _nothing_to_copy(target, source):
+            return Span(perf_counter(), 0.0)
+        self._open_link(peer)
+        ends = target.data.ptr, self._index, source.data.ptr, peer._index
+        self.queue.follow(peer.queue.mark(timed=False))  # The source must have been written,
+        span = self._copy(runtime.memcpyPeerAsync, watched, *ends, source.nbytes)
+        peer.queue.follow(self.queue.mark(timed=False))  # and must not be overwritten too soon.
+        return span
+
+    def can_access(self, peer: Any) -> bool:
+        return bool(runtime.deviceCanAccessPeer(self._index, peer._index))
+
+    def _open_link(self, peer: CudaGpu) -> None:
+        if peer._index in self._peers:
+            return
+        self._peers.add(peer._index)
+        if self.can_access(peer):
+            try:
+                self.call(runtime.deviceEnablePeerAccess, peer._index)
+            except runtime.CUDARuntimeError as error:
+                if error.status != _PEER_ACCESS_ALREADY_ENABLED:
+                    raise
+
+    def empty_pinned(self, shape: Sequence[int], element: np.dtype[Any]) -> np.ndarray:
+        pinned: np.ndarray = self.call(cupyx.empty_pinned, tuple(shape), element)
+        return pinned
+
+    # Memory
+
+    def claim(self, nbytes: int) -> Block:
+        return self._memory.claim(nbytes)
+
+    def release(self, block: Block) -> None:
+        self._memory.release(block)
+
+    def keep_for(self, block: Block, owner: Array, queue: CudaQueue) -> None:
+        if queue not in block.queues:
+            block.owner, block.queues = owner, (*block.queues, queue)
+
+    def free_memory(self) -> int:
+        with cupy.cuda.Device(self._index):
+            return int(runtime.memGetInfo()[0])
+
+    def empty_cache(self) -> None:
+        self.call(self._memory.empty_cache)
+
+    def set_memory_fraction(self, fraction: float) -> None:
+        super().set_memory_fraction(fraction)
+        self.call(self._memory.limit, int(fraction * self.capacity) if fraction < 1 else None)
+
+    def describe_other_memory(self) -> str | None:
+        """What the context and other processes hold, if NVML can tell."""
+        held = nvml.holders(runtime.deviceGetPCIBusId(self._index))
+        if held is None:
+            return None
+        if held.this_process is None:
+            rest = format_size(max(held.used - self.reserved, 0))
+            return f"The CUDA context and other processes hold {rest}."
+        context = format_size(max(held.this_process - self.reserved, 0))
+        others = format_size(max(held.used - held.this_process, 0))
+        return (
+            f"This process's CUDA context and libraries hold {context};"
+            f" the driver and {held.processes - 1} other process(es) hold {others}."
+        )
+
+    def out_of_memory(self, nbytes: int) -> OutOfMemoryError:
+        error, others = super().out_of_memory(nbytes), self.describe_other_memory()
+        return error if others is None else OutOfMemoryError(f"{error} {others}")
+
+
+def _nothing_to_copy(target: Array, source: Array) -> bool:
+    return not source.size or isinstance(source, Hollow) or isinstance(target, Hollow)

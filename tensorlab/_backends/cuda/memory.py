@@ -1,0 +1,93 @@
+"""Keeps a card's books in step with CuPy's memory pool."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import cupy
+
+from tensorlab._backends.array_module import Array
+from tensorlab._backends.books import SMALL_POOL_LIMIT, Books
+from tensorlab._backends.streams import Marker, Queue
+
+_GRANULE = 512  # CuPy rounds as PyTorch does.
+
+
+class Block:
+    """A storage's entry in the books. The memory itself belongs to its array."""
+
+    __slots__ = ("owner", "queues", "requested", "size")
+
+    def __init__(self, requested: int) -> None:
+        self.requested, self.size = requested, -(-requested // _GRANULE) * _GRANULE
+        self.owner: Array = None  # Held only while other streams may be using it.
+        self.queues: tuple[Queue, ...] = ()
+
+
+class Memory:
+    """Call `follow_pool`, `empty_cache` and `limit` with the card current."""
+
+    def __init__(self, books: Books) -> None:
+        self._books = books
+        self._pool = cupy.get_default_memory_pool()
+        self._segments: list[int] = []
+        self._in_flight: list[tuple[list[Marker], Any]] = []
+        self._lock = threading.RLock()  # A collection can release a block inside any method.
+
+    def claim(self, nbytes: int) -> Block:
+        block = Block(nbytes)
+        if nbytes:
+            with self._lock:
+                self._books.block_claimed(block.size, nbytes)
+        return block
+
+    def release(self, block: Block) -> None:
+        if not block.requested:
+            return
+        with self._lock:
+            self._books.block_released(block.size, block.requested)
+            if block.queues:
+                self.hold(block, [queue.mark(timed=False) for queue in block.queues])
+            else:
+                self._books.block_reusable(block.size, block.requested)
+
+    def hold(self, memory: Any, until: list[Marker]) -> None:
+        """Keep a block or a pinned array from being reused before queued work is done with it."""
+        with self._lock:
+            self._in_flight.append((until, memory))
+
+    def let_go(self) -> None:
+        """Drop what is held for work that has finished."""
+        if not self._in_flight:
+            return
+        with self._lock:
+            held, self._in_flight = self._in_flight, []
+            for markers, memory in held:
+                if not all(marker.done() for marker in markers):
+                    self._in_flight.append((markers, memory))
+                elif isinstance(memory, Block):
+                    memory.owner = None
+                    self._books.block_reusable(memory.size, memory.requested)
+
+    def follow_pool(self) -> None:
+        """Book what the pool has taken from the card, or given back, since the last look."""
+        if self._pool.total_bytes() == self._books.reserved_bytes.all.current:
+            return
+        with self._lock:
+            change = self._pool.total_bytes() - self._books.reserved_bytes.all.current
+            # The pool tells only its total, so which segments went is a guess: the newest.
+            while change < 0:
+                size = self._segments.pop()
+                self._books.segment_changed(-size, size <= SMALL_POOL_LIMIT)
+                change += size
+            if change:
+                self._segments.append(change)
+                self._books.segment_changed(change, change <= SMALL_POOL_LIMIT)
+
+    def empty_cache(self) -> None:
+        self.let_go()
+        self._pool.free_all_blocks()
+
+    def limit(self, nbytes: int | None) -> None:
+        self._pool.set_limit(size=0 if nbytes is None else max(nbytes, 1))  # 0 lifts the limit.
