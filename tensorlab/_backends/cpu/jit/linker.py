@@ -1,0 +1,133 @@
+"""From Python functions to machine code in this process. LLVM loads on first use."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tensorlab._backends.cpu.jit import disk
+from tensorlab._backends.cpu.jit.target import LANES
+from tensorlab._backends.cpu.jit.values import Draft, Value, call, drafts
+
+lock = threading.RLock()  # Held while anything native is built or set up.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+
+_ATTRIBUTES = f'nounwind "min-legal-vector-width"="{32 * LANES}"'
+_PLACEHOLDER = "@self("
+
+
+class Native(NamedTuple):
+    """A loaded function."""
+
+    symbol: str
+    address: int
+    source: str
+
+
+def immortal(thing: Any) -> Any:
+    """Keep `thing` past the interpreter's shutdown, when threads and arrays may still use it."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(thing))
+    return thing
+
+
+class _Linker:
+    def __init__(self) -> None:
+        import llvmlite.binding as llvm
+
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        self.llvm = llvm
+        self._triple = llvm.get_process_triple()
+        self._processor = llvm.get_host_cpu_name()
+        try:
+            self._features = llvm.get_host_cpu_features().flatten()
+        except RuntimeError:  # Some systems do not tell; the processor's name then implies them.
+            self._features = ""
+        self._machine = self._new_machine()
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._new_machine())
+        self._identity = repr(
+            (llvm.llvm_version_info, self._triple, self._processor, self._features)
+        )
+        self._loaded: dict[str, Native] = {}
+
+    def load(self, name: str, text: str) -> Native:
+        # The key is the IR itself, so no change to our sources can leave a stale entry.
+        digest = hashlib.sha256((self._identity + text).encode()).hexdigest()
+        symbol = f"{name}_{digest[:32]}"
+        if symbol not in self._loaded:
+            source = text.replace(_PLACEHOLDER, f"@{symbol}(")
+            code = disk.fetch(symbol)
+            if code is None:
+                code = self._compile(source)
+                disk.store(symbol, code)
+            self._engine.add_object_file(self.llvm.ObjectFileRef.from_data(code))
+            self._engine.finalize_object()
+            address = self._engine.get_function_address(symbol)
+            self._loaded[symbol] = Native(symbol, address, source)
+        return self._loaded[symbol]
+
+    def _new_machine(self) -> Any:
+        return self.llvm.Target.from_triple(self._triple).create_target_machine(
+            cpu=self._processor, features=self._features, opt=2, codemodel="jitdefault", jit=True
+        )
+
+    def _compile(self, source: str) -> bytes:
+        module = self.llvm.parse_assembly(source)
+        module.triple, module.data_layout = self._triple, str(self._machine.target_data)
+        module.verify()
+        # Kernels come vectorised and unrolled, so a few quick passes do all that is needed.
+        passes = self.llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_loop_rotate_pass()
+        options = self.llvm.create_pipeline_tuning_options(speed_level=2)
+        passes.run(module, self.llvm.create_pass_builder(self._machine, options))
+        return self._machine.emit_object(module)
+
+
+@functools.cache
+def _linker() -> _Linker:
+    return immortal(_Linker())
+
+
+def build(name: str, kinds: Sequence[str], body: Callable[..., Value | None]) -> Native:
+    """Compile and load the function that `body` writes, given scalar parameters of `kinds`."""
+    with lock:
+        draft = Draft()
+        parameters = [Value(kind, 1, draft.fresh()) for kind in kinds]
+        drafts.append(draft)
+        try:
+            result = body(*parameters)
+            ending = "ret void" if result is None else f"ret {result}"
+        finally:
+            drafts.pop()
+        returned = "void" if result is None else result.type
+        signature = f"{returned} {_PLACEHOLDER}{', '.join(map(str, parameters))})"
+        lines = [*draft.declarations, f"define {signature} {_ATTRIBUTES} {{", *draft.slots]
+        return _linker().load(name.strip("_"), "\n".join([*lines, *draft.lines, ending, "}"]))
+
+
+def call_python(symbol: str, kind: str, *args: Value) -> Value:
+    """Call a function of CPython's C API from a kernel."""
+    address = ctypes.cast(getattr(ctypes.pythonapi, symbol), ctypes.c_void_p).value
+    _linker().llvm.add_symbol(symbol, address)
+    return call(symbol, kind, *args)
+
+
+def call_address(address: Value, kind: str, *args: Value) -> Value:
+    """Call the function at an address that is held as an integer."""
+    draft = drafts[-1]
+    target, result = draft.fresh(), draft.fresh()
+    draft.lines.append(f"{target} = inttoptr {address} to ptr")
+    instruction = f"call {kind} {target}({', '.join(map(str, args))})"
+    draft.lines.append(instruction if kind == "void" else f"{result} = {instruction}")
+    return Value(kind, 1, result)
