@@ -64,10 +64,14 @@ class Engine:
             busy_from, start = busy[last]
             last += 1
         end = start + seconds
-        while last < len(busy) and busy[last][0] <= end:  # Work booked earlier keeps its place.
+        while last < len(busy) and busy[last][0] < end:  # Work booked earlier keeps its place.
             end += busy[last][1] - busy[last][0]
             last += 1
-        busy[first:last] = [(busy_from, end)]
+        busy_until = end
+        if last < len(busy) and busy[last][0] == end:
+            busy_until = busy[last][1]
+            last += 1
+        busy[first:last] = [(busy_from, busy_until)]
         return start, end
 
 
