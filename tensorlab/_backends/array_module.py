@@ -7,6 +7,9 @@ from types import ModuleType
 from typing import Any, TypeAlias
 
 Array: TypeAlias = Any  # A NumPy or CuPy array; on a storage with no data, a `Hollow`.
+# Arrays that never have a gradient and take no part in promotion.
+Index: TypeAlias = Any
+Mask: TypeAlias = Any
 
 
 class Submodules:
@@ -35,6 +38,12 @@ class ArrayModule:
         found = getattr(self._module, name)
         setattr(self, name, found)
         return found
+
+    def assign(self, target: Array, values: Array) -> None:
+        """`target[...] = values`, converting as `Tensor.to` does. The two may overlap."""
+        if values.dtype.kind == "c" and target.dtype.kind not in "cb":
+            values = values.real
+        target[...] = values
 
     def checked_index(
         self,

@@ -27,6 +27,7 @@ class Modes(threading.local):
         self.interceptors: tuple[Interceptor, ...] = ()  # Autocast and tracing; the last goes first.
         self.saved_tensor_hooks: tuple[tuple[Callable[..., Any], Callable[..., Any]], ...] = ()
         self.running_node: Any = None  # The graph node whose backward is running.
+        self.running_walk: Any = None  # The backward pass that it is a part of.
 
 
 modes = Modes()

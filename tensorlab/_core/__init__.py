@@ -1,0 +1,1 @@
+"""Storage, graph nodes, primitives and the one dispatcher."""

@@ -1,0 +1,165 @@
+"""The backward graph: its nodes, and the edges that gradients follow."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tensorlab._backends.interface import Backend
+from tensorlab._base.bus import bus
+from tensorlab._base.dtypes import dtype
+from tensorlab._base.hooks import Hooks, RemovableHandle
+from tensorlab._base.shapes import Shape
+from tensorlab._core import reporting
+
+if TYPE_CHECKING:
+    from tensorlab._core.saved import Saved
+    from tensorlab._tensor import Tensor
+
+# A node, which of its outputs, and the shape, dtype and device that a gradient for it must have.
+Edge: TypeAlias = tuple["Node", int, Shape, dtype, Backend]
+Gradients: TypeAlias = list["Tensor | None"]
+
+next_sequence = itertools.count(1).__next__
+
+
+class NodeHooks:
+    def __init__(self) -> None:
+        self.on_outputs: dict[int, Hooks] = {}  # `Tensor.register_hook`
+        self.retainers: dict[int, weakref.ref[Tensor]] = {}  # `Tensor.retain_grad`
+        self.before = Hooks()
+        self.after = Hooks()
+
+
+class Node:
+    """One step of the backward pass."""
+
+    __slots__ = ("__dict__", "__weakref__", "_edges", "_sequence")
+
+    _edges: Sequence[Edge | None]  # One for each input that could have a gradient.
+    _sequence: int  # Later nodes have higher numbers, which are never reused.
+
+    _output_count = 1
+    _hooks: NodeHooks | None = None
+    _site: Any = None  # For a listener to fill in: the forward line.
+    _forward_stack: Any = None  # Kept under `detect_anomaly`.
+
+    def __init__(self, edges: Sequence[Edge | None]) -> None:
+        self._edges = edges
+        self._sequence = next_sequence()
+
+    def _run(self, grads: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
+        """Turn its outputs' gradients into its inputs'. `edges` has None where none is wanted."""
+        raise NotImplementedError
+
+    def _release(self) -> None:
+        """Let go of what was saved for `_run`."""
+
+    def _saved_tensors(self) -> list[Saved]:
+        """What it holds now, for those who count memory."""
+        return []
+
+    def _hook_table(self) -> NodeHooks:
+        if self._hooks is None:
+            self._hooks = NodeHooks()
+        return self._hooks
+
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
+    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        """For each input, the node that its gradient goes to and which output of it that is."""
+        return tuple((None, 0) if edge is None else edge[:2] for edge in self._edges)
+
+    @property
+    def metadata(self) -> dict[Any, Any]:
+        """A dictionary for the user's own notes."""
+        return vars(self).setdefault("_metadata", {})
+
+    def register_prehook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(grad_outputs)` before this node runs; it may return replacements."""
+        return self._hook_table().before.add(hook)
+
+    def register_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(grad_inputs, grad_outputs)` after it runs; it may return new `grad_inputs`."""
+        return self._hook_table().after.add(hook)
+
+
+class AccumulateGrad(Node):
+    """The end of a path: the backward pass adds what arrives here to a leaf's `.grad`."""
+
+    __slots__ = ("variable",)
+
+    def __init__(self, variable: Tensor) -> None:
+        super().__init__(())
+        self.variable = variable
+
+    def name(self) -> str:
+        return "torch::autograd::AccumulateGrad"
+
+
+class Leaf:
+    """The autograd state of a tensor that has been told to require a gradient."""
+
+    __slots__ = ("accumulator", "after_accumulating", "hooks", "requires_grad")
+
+    def __init__(self) -> None:
+        self.requires_grad = True
+        self.accumulator: Callable[[], AccumulateGrad | None] = lambda: None  # Weak: no cycle.
+        self.hooks: Hooks | None = None
+        self.after_accumulating: Hooks | None = None
+
+
+def edge_of(tensor: Tensor) -> Edge | None:
+    """Where this tensor's gradient goes, or None if it needs none."""
+    view = tensor._view
+    if view is not None and view.version != tensor._counter.version:
+        view.refresh(tensor)
+    edge = tensor._edge
+    if edge is not None:
+        return edge
+    leaf = tensor._leaf
+    if leaf is None or not leaf.requires_grad:
+        return None
+    node = leaf.accumulator()
+    if node is None:
+        node = AccumulateGrad(tensor)
+        leaf.accumulator = weakref.ref(node)
+        if bus.active:
+            reporting.node_made(node, ())
+    return node, 0, tensor._data.shape, tensor._dtype, tensor._storage.backend
+
+
+def history_of(tensor: Tensor) -> Edge | None:
+    """The edge to the op that made this tensor; None for a leaf."""
+    view = tensor._view
+    if view is not None and view.version != tensor._counter.version:
+        view.refresh(tensor)
+    return tensor._edge
+
+
+def needs_grad(tensor: Tensor) -> bool:
+    if not tensor._tracked:
+        return False
+    return (tensor._leaf is not None and tensor._leaf.requires_grad) or bool(history_of(tensor))
+
+
+def attach(tensor: Tensor, node: Node, output: int = 0) -> None:
+    """Make a tensor one of a node's outputs."""
+    tensor._edge = node, output, tensor._data.shape, tensor._dtype, tensor._storage.backend
+    tensor._tracked = True
+
+
+def replace_history(tensor: Tensor, edge: Edge | None) -> None:
+    """Give a tensor a new edge after a write. `retain_grad` follows it; hooks stay behind."""
+    old = tensor._edge
+    if old is not None and edge is not None and (hooks := old[0]._hooks) is not None:
+        retainer = hooks.retainers.get(old[1])
+        if retainer is not None and retainer() is tensor:
+            edge[0]._hook_table().retainers[edge[1]] = hooks.retainers.pop(old[1])
+    tensor._edge = edge
+    if edge is not None:
+        tensor._tracked = True

@@ -1,0 +1,190 @@
+"""Primitives that work element by element, and the short cut for small ones on the host."""
+
+from __future__ import annotations
+
+from enum import Enum
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from tensorlab._backends.cpu import HOST, SMALL, quiet
+from tensorlab._base import dtypes
+from tensorlab._base.bus import bus
+from tensorlab._base.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGRAL, dtype
+from tensorlab._base.modes import modes
+from tensorlab._base.shapes import Order, Shape, broadcast
+from tensorlab._base.spans import Span
+from tensorlab._core import reporting
+from tensorlab._core.dispatch import apply
+from tensorlab._core.operands import common_dtype
+from tensorlab._core.primitive import Primitive, Spec
+from tensorlab._core.storage import Storage, enter
+from tensorlab._core.tensor_base import TensorBase, constructor, order_of
+from tensorlab._core.tracking import track
+
+if TYPE_CHECKING:
+    from tensorlab._tensor import Tensor
+
+ANY_KIND = (BOOLEAN, INTEGRAL, FLOATING, COMPLEX)
+REAL = (BOOLEAN, INTEGRAL, FLOATING)
+
+
+class Promotion(Enum):
+    """How a result's dtype follows from the operands' common one."""
+
+    SAME = "same"
+    TO_FLOAT = "integers become the default float"
+    TO_BOOL = "always bool"
+    TO_REAL = "complex becomes its real dtype"
+
+
+class Pointwise(Primitive):
+    """The rule is shared: operands broadcast and promote, and the result keeps their layout.
+
+    Parameters annotated `Array` may be tensors, numbers or None, and reach `forward` in one dtype,
+    numbers as NumPy scalars. A `Mask` only broadcasts. Anything else is a constant, which the
+    public function must check, since small calls skip the rule.
+    """
+
+    promotion: ClassVar[Promotion] = Promotion.SAME
+    accepts: ClassVar[tuple[int, ...]] = ANY_KIND  # The kinds of dtype that it is defined for.
+    host_scalars = True
+
+    promoted: ClassVar[list[int]]
+    quick: ClassVar[dict[dtype, dtype]]  # Operand to result, where `forward` needs no help.
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if not hasattr(cls, "forward"):
+            return
+        cls.promoted = cls.positions(cls.annotated("Array"), len(cls.parameters))
+        cls.quick = {}
+        if getattr(cls.rule, "__func__", None) is vars(Pointwise)["rule"].__func__:
+            for each in (dtypes.float32, dtypes.float64, dtypes.int64, dtypes.bool_):
+                widened = cls.promotion is Promotion.TO_FLOAT and not each.is_floating_point
+                if each._kind in cls.accepts and not widened:
+                    cls.quick[each] = cls.result_dtype(each)
+
+    @classmethod
+    def result_dtype(cls, compute: dtype) -> dtype:
+        if cls.promotion is Promotion.TO_BOOL:
+            return dtypes.bool_
+        return compute.to_real() if cls.promotion is Promotion.TO_REAL else compute
+
+    @classmethod
+    def rule(cls, *args: Any) -> Spec:
+        compute = common_dtype([args[at] for at in cls.promoted if args[at] is not None], cls.name)
+        if compute._kind not in cls.accepts:
+            raise NotImplementedError(f'"{cls.name}" not implemented for {compute}')
+        if cls.promotion is Promotion.TO_FLOAT:
+            compute = dtypes.floating_dtype(compute)
+        tensors = [arg for arg in args if isinstance(arg, TensorBase)]
+        shape = tensors[0]._data.shape
+        for tensor in tensors[1:]:
+            shape = broadcast(shape, tensor._data.shape)
+        order = _leading_order(tensors, shape) if len(shape) > 1 else None
+        return Spec(shape, cls.result_dtype(compute), order, None, compute)
+
+    @classmethod
+    def prepare(cls, xp: Any, arrays: list[Any], spec: Spec) -> list[Any]:
+        """Promote the operands, and turn their axes so that the result comes out contiguous."""
+        assert spec.compute is not None
+        element = spec.compute._numpy
+        for at in cls.promoted:
+            operand = arrays[at]
+            if isinstance(operand, xp.ndarray):
+                if operand.dtype != element:
+                    arrays[at] = operand.astype(element)
+            elif operand is not None:
+                arrays[at] = _scalar(operand, spec.compute, cls.promotion is Promotion.TO_BOOL)
+        if spec.order is not None:
+            ndim = len(spec.order)
+            for at, array in enumerate(arrays):
+                if isinstance(array, xp.ndarray):
+                    arrays[at] = array[(None,) * (ndim - array.ndim) + (...,)].transpose(spec.order)
+        return arrays
+
+
+def _scalar(number: Any, compute: dtype, exact: bool) -> Any:
+    """A number as a NumPy scalar. With half types it keeps float32, except in a comparison."""
+    if isinstance(number, int) and not -(1 << 63) <= number < 1 << 64:
+        raise OverflowError(f"{number} does not fit in 64 bits; pass it as a float")
+    element = compute if exact else dtypes.accumulation_dtype(compute)
+    return np.array(number).astype(element._numpy)[()]
+
+
+def _leading_order(tensors: list[TensorBase], shape: Shape) -> Order:
+    """The layout of the first operand that is not broadcast."""
+    for tensor in tensors:
+        if tensor._data.shape == shape and 0 not in tensor._data.strides:
+            return order_of(tensor)
+    return None
+
+
+_ndarray, _blank, _XP = np.ndarray, object.__new__, HOST.xp
+
+
+def pointwise(op: type[Pointwise], *args: Any) -> Tensor:
+    """`apply`, several times quicker for small host tensors of one everyday dtype.
+
+    Anything unusual, an error included, starts again on the general path.
+    """
+    first = args[0]
+    if modes.interceptors or not isinstance(first, TensorBase):
+        return apply(op, *args)
+    element, tracked, arrays = first._dtype, False, [*args]
+    result_dtype = op.quick.get(element)
+    if result_dtype is None or op.promoted[0]:
+        return apply(op, *args)
+    for at in op.promoted:
+        operand = args[at]
+        kind = type(operand)
+        if kind is float or kind is int:
+            if element._kind < (FLOATING if kind is float else INTEGRAL):
+                return apply(op, *args)
+        elif (
+            isinstance(operand, TensorBase)
+            and operand._dtype is element
+            and operand._storage.backend is HOST
+            and type(data := operand._data) is _ndarray
+            and data.size < SMALL
+        ):
+            arrays[at] = data
+            if operand._tracked:
+                tracked = True
+        else:
+            return apply(op, *args)
+    started = bus.active and perf_counter()
+    try:
+        array = quiet.copy().run(op.forward, _XP, *arrays)
+        if type(array) is not _ndarray:
+            array = np.array(array)
+    except Exception:
+        array = None
+    if array is None or array.dtype is not result_dtype._numpy or array.base is not None:
+        return apply(op, *args)
+    for data in arrays:
+        if data is array:
+            return apply(op, *args)
+
+    # `adopt`, written out: calls are most of the cost at this size.
+    storage = _blank(Storage)
+    storage.owner = array
+    storage.backend = HOST
+    storage.version = -modes.inference
+    storage.entry = None
+    storage.pinned = storage.exposed = False
+    result = _blank(constructor.tensor_class)
+    result._data = array
+    result._dtype = result_dtype
+    result._storage = result._counter = storage
+    result._edge = None
+    result._tracked = False
+    if started:
+        span = Span(started, perf_counter() - started)
+        enter(storage)
+        reporting.kernel(op.name, HOST, args, (result,), span)
+    if tracked and modes.grad_enabled:
+        track(op, args, (result,))
+    return result

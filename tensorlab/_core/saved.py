@@ -1,0 +1,99 @@
+"""Tensors kept for the backward pass."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from tensorlab._base.bus import bus
+from tensorlab._base.modes import modes
+from tensorlab._core import reporting
+from tensorlab._core.graph import Edge, Node, attach, edge_of, history_of
+from tensorlab._core.tensor_base import TensorBase, alias
+
+if TYPE_CHECKING:
+    from tensorlab._tensor import Tensor
+
+
+class Saved:
+    """A tensor's memory, version and history at one moment.
+
+    It holds an alias and not the tensor: a later write gives the tensor a history that may lead
+    back to the node which saved it, and that would be a cycle. For the same reason a node's own
+    output is kept by its number alone.
+    """
+
+    __slots__ = ("edge", "output", "packed", "tensor", "unpack_hook", "version")
+
+    def __init__(self, tensor: Tensor, output: int | None = None) -> None:
+        self.version = tensor._counter.version
+        if self.version < 0:
+            raise RuntimeError(
+                "Inference tensors cannot be saved for backward. Clone the tensor outside "
+                "inference mode first, or use no_grad() instead of inference_mode()."
+            )
+        self.output = output
+        self.edge: Edge | None = history_of(tensor) if output is None and tensor._tracked else None
+        is_leaf = tensor._leaf is not None and self.edge is None and output is None
+        self.tensor: Tensor | None = tensor if is_leaf else alias(tensor)
+        self.unpack_hook: Any = None
+        if modes.saved_tensor_hooks:
+            self._pack(tensor, is_leaf)
+
+    def _pack(self, tensor: Tensor, is_leaf: bool) -> None:
+        hooks, enabled = modes.saved_tensor_hooks, modes.grad_enabled
+        pack, self.unpack_hook = hooks[-1]
+        if is_leaf:
+            self.edge = edge_of(tensor)
+        modes.saved_tensor_hooks, modes.grad_enabled = (), False
+        try:
+            self.packed = pack(self.tensor)
+        finally:
+            modes.saved_tensor_hooks, modes.grad_enabled = hooks, enabled
+        self.tensor = None
+
+    def unpack(self, node: Node) -> Tensor:
+        """The values as they were."""
+        tensor = self.tensor
+        if tensor is None:
+            tensor = self.unpack_hook(self.packed)
+            if not isinstance(tensor, TensorBase):
+                raise TypeError(f"an unpack hook must return a Tensor, not {type(tensor).__name__}")
+            tensor = alias(tensor)
+        elif tensor._counter.version != self.version:
+            raise self._overwritten(tensor, node)
+        return tensor
+
+    def unpack_with_history(self, node: Node) -> Tensor:
+        """`unpack`, for a backward pass that builds a graph."""
+        tensor = self.unpack(node)
+        if self.output is not None:
+            tensor = alias(tensor)
+            attach(tensor, node, self.output)
+        elif self.edge is not None:
+            tensor = alias(tensor)
+            tensor._edge, tensor._tracked = self.edge, True
+        return tensor
+
+    def _overwritten(self, tensor: Tensor, node: Node) -> RuntimeError:
+        origin = (node, self.output) if self.output is not None else self.edge
+        made_by = f", which is output {origin[1]} of {origin[0].name()}," if origin else ""
+        error = RuntimeError(
+            "one of the variables needed for gradient computation has been modified by an inplace "
+            f"operation: [{tensor.type()} {list(tensor._data.shape)}]{made_by} is at version "
+            f"{tensor._counter.version}; expected version {self.version} instead. "
+            f"{node.name()} needs the old values: write to a clone, or use the out-of-place op."
+        )
+        if bus.active:
+            reporting.failed(error, "overwritten-input", node.name(), (tensor,), node)
+        return error
+
+
+def already_freed(node: Node) -> RuntimeError:
+    error = RuntimeError(
+        f"Trying to backward through the graph a second time: {node.name()} freed its saved "
+        "tensors in the first pass. Pass retain_graph=True to that pass, or detach() any tensor "
+        "that is carried from one step to the next."
+    )
+    if bus.active:
+        reporting.failed(error, "backward-twice", node.name(), (), node)
+    return error

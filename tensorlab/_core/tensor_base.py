@@ -1,0 +1,176 @@
+"""The fields of a tensor, and the few ways to make one."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tensorlab._backends.array_module import Array
+from tensorlab._backends.hollow import Hollow
+from tensorlab._backends.interface import Backend
+from tensorlab._base.bus import bus
+from tensorlab._base.dtypes import dtype
+from tensorlab._base.shapes import Order, Shape, dense_strides, is_dense, memory_order
+from tensorlab._core.storage import Storage, VersionCounter, enter
+
+if TYPE_CHECKING:
+    from tensorlab._core.graph import Edge, Leaf
+    from tensorlab._core.views import View
+    from tensorlab._tensor import Tensor
+
+
+class TensorBase:
+    """What the dispatcher knows of a tensor. Ops test `isinstance(x, TensorBase)`."""
+
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_counter",
+        "_data",
+        "_dtype",
+        "_edge",
+        "_storage",
+        "_tracked",
+    )
+
+    _data: Array  # Holds the shape and strides too; `_data.shape` is the quick way to the shape.
+    _dtype: dtype
+    _storage: Storage
+    _counter: VersionCounter  # The storage, except behind `.data`.
+    _edge: Edge | None  # Where its gradient goes, unless it is a leaf. Read it with `edge_of`.
+    _tracked: bool  # False promises that it needs no gradient.
+
+    # Most tensors never set these, and so never pay for them.
+    _offset: int = 0
+    _view: View | None = None
+    _leaf: Leaf | None = None
+    _grad: Tensor | None = None
+    _id: int = 0  # For a listener to fill in.
+
+    if TYPE_CHECKING:
+        # The methods are bound in a later layer.
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class Geometry(NamedTuple):
+    """Where a tensor's elements lie in its storage, counted in elements of its dtype."""
+
+    shape: Shape
+    strides: Shape
+    offset: int
+    dtype: dtype
+
+
+class Constructor:
+    """The class of every op's result, which a later layer defines."""
+
+    tensor_class: Any = TensorBase
+
+
+constructor = Constructor()
+_blank = object.__new__
+
+
+def wrap(data: Array, element: dtype, storage: Storage) -> Tensor:
+    """A tensor with no history over `data`, which starts at the storage's first element."""
+    tensor = _blank(constructor.tensor_class)
+    tensor._data = data
+    tensor._dtype = element
+    tensor._storage = tensor._counter = storage
+    tensor._edge = None
+    tensor._tracked = False
+    return tensor
+
+
+def adopt(data: Array, element: dtype, backend: Backend) -> Tensor:
+    """A tensor that owns a dense array, entered in the books."""
+    storage = Storage(data, backend)
+    if backend.is_gpu or bus.active:
+        enter(storage)
+    return wrap(data, element, storage)
+
+
+def hollow(backend: Backend, shape: Shape, element: dtype, order: Order = None) -> Tensor:
+    """A tensor that is in the books and has no data, or none yet."""
+    strides = dense_strides(shape, order, element.itemsize)
+    return adopt(Hollow(element._numpy, shape, strides), element, backend)
+
+
+def give_data(tensor: Tensor, owner: Array) -> None:
+    """Fill a hollow tensor with a dense array whose axes are in the tensor's memory order."""
+    layout, storage = tensor._data, tensor._storage
+    storage.owner = owner
+    if owner.shape != layout.shape or owner.strides != layout.strides:
+        owner = storage.backend.view(owner, layout.dtype, layout.shape, layout.strides, 0)
+    tensor._data = owner
+
+
+def allocate(backend: Backend, shape: Shape, element: dtype, order: Order = None) -> Tensor:
+    """A tensor whose values are not set. No kernel runs."""
+    tensor = hollow(backend, shape, element, order)
+    if tensor._data.nbytes <= backend.data_limit:
+        try:
+            give_data(tensor, backend.empty((math.prod(shape),), element._numpy))
+        except MemoryError:
+            raise out_of_host_memory(tensor._data.nbytes) from None
+    return tensor
+
+
+def out_of_host_memory(nbytes: int) -> RuntimeError:
+    return RuntimeError(f"the host can't allocate memory: you tried to allocate {nbytes} bytes")
+
+
+def alias(tensor: Tensor) -> Tensor:
+    """The same memory and version counter, with no history."""
+    twin = wrap(tensor._data, tensor._dtype, tensor._storage)
+    twin._counter = tensor._counter
+    if tensor._offset:
+        twin._offset = tensor._offset
+    return twin
+
+
+def alias_as(tensor: Tensor, geometry: Geometry) -> Tensor:
+    """`alias`, laid out another way. The geometry must fit in the storage."""
+    shape, strides, offset, element = geometry
+    storage, unit = tensor._storage, element.itemsize
+    byte_strides = tuple([stride * unit for stride in strides])
+    if type(storage.owner) is Hollow:
+        data = Hollow(element._numpy, shape, byte_strides)
+    else:
+        data = storage.backend.view(
+            storage.owner, element._numpy, shape, byte_strides, offset * unit
+        )
+    twin = wrap(data, element, storage)
+    twin._counter = tensor._counter
+    if offset:
+        twin._offset = offset
+    return twin
+
+
+def take_memory(tensor: Tensor, donor: Tensor) -> None:
+    """Point a tensor at another's elements. Its history and version counter stay its own."""
+    if tensor._counter is tensor._storage:  # Keeping that would keep the old memory.
+        tensor._counter = VersionCounter(tensor._counter.version)
+    tensor._data, tensor._dtype = donor._data, donor._dtype
+    tensor._storage, tensor._offset = donor._storage, donor._offset
+
+
+def strides_of(tensor: TensorBase) -> Shape:
+    unit = tensor._dtype.itemsize
+    return tuple([stride // unit for stride in tensor._data.strides])
+
+
+def geometry_of(tensor: TensorBase) -> Geometry:
+    return Geometry(tensor._data.shape, strides_of(tensor), tensor._offset, tensor._dtype)
+
+
+def order_of(tensor: TensorBase) -> Order:
+    """The order that a result keeps when it preserves this tensor's layout."""
+    data = tensor._data
+    return None if data.ndim < 2 else memory_order(data.shape, data.strides)
+
+
+def has_order(tensor: TensorBase, order: Order = None) -> bool:
+    """Whether the tensor is dense in this order; with None, whether it is contiguous."""
+    data = tensor._data
+    return is_dense(data.shape, data.strides, order, data.itemsize)

@@ -1,0 +1,121 @@
+"""Views: tensors that share a storage, and how their history follows writes to it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from tensorlab._base.bus import bus
+from tensorlab._base.modes import modes
+from tensorlab._core import reporting
+from tensorlab._core.graph import edge_of, needs_grad, replace_history
+from tensorlab._core.operands import expect_tensor
+from tensorlab._core.primitive import Primitive
+from tensorlab._core.tensor_base import Geometry, alias, alias_as, geometry_of
+from tensorlab._core.tracking import track
+
+if TYPE_CHECKING:
+    from tensorlab._tensor import Tensor
+
+
+class ViewPrimitive(Primitive):
+    """An op that moves no data, so that every backend shares it and no kernel runs.
+
+    `geometry(a, *constants)` takes the place of `rule` and `forward`. It turns the `Geometry` of
+    the input into that of the result, or a list of them, and must stay inside the storage.
+    Gradients are written as for any primitive.
+    """
+
+    geometry: ClassVar[Callable[..., Any]]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if hasattr(cls, "geometry"):
+            code = cls.geometry.__code__
+            cls.parameters, cls.variadic = code.co_varnames[: code.co_argcount], False
+            cls.annotations = ("Array",) + ("",) * (code.co_argcount - 1)
+
+
+Step = tuple[type[ViewPrimitive], Sequence[Any], int | None]  # The last: which of its results.
+
+
+class View:
+    """The last of the steps that lead from a base to a view of it."""
+
+    __slots__ = ("base", "constants", "follows_base", "op", "output", "previous", "version")
+
+    def __init__(
+        self, source: Tensor, op: type[ViewPrimitive], constants: Sequence[Any], output: int | None
+    ) -> None:
+        previous = source._view
+        if previous is not None and source._leaf is not None:
+            previous = None  # A view that was made a leaf starts a history of its own.
+        self.base: Tensor = source if previous is None else previous.base
+        self.previous: View | None = previous
+        self.op, self.constants, self.output = op, constants, output
+        self.version = source._counter.version  # When the view's history was last right.
+        self.follows_base: bool = modes.grad_enabled and (previous is None or previous.follows_base)
+
+    def steps(self) -> list[Step]:
+        """Every step from the base, first to last."""
+        steps: list[Step] = []
+        step: View | None = self
+        while step is not None:
+            steps.append((step.op, step.constants, step.output))
+            step = step.previous
+        return steps[::-1]
+
+    @staticmethod
+    def replay(steps: list[Step], base: Tensor) -> Tensor:
+        """The same view of any tensor that is laid out like the base."""
+        for op, constants, output in steps:
+            made = apply_view(op, base, *constants)
+            base = made if output is None else made[output]
+        return base
+
+    def refresh(self, view: Tensor) -> None:
+        """Rebuild a view's history from its base's, after a write to their storage."""
+        self.version = view._counter.version
+        if self.follows_base and view._leaf is None and needs_grad(self.base):
+            enabled, modes.grad_enabled = modes.grad_enabled, True
+            try:
+                replace_history(view, edge_of(self.replay(self.steps(), self.base)))
+            finally:
+                modes.grad_enabled = enabled
+
+
+def apply_view(op: type[ViewPrimitive], source: Tensor, *constants: Any) -> Any:
+    """Make a view, or a tuple of them if the op's geometry is a list."""
+    expect_tensor(source, op.name)
+    laid_out = op.geometry(geometry_of(source), *constants)
+    if type(laid_out) is Geometry:
+        results = [alias_as(source, laid_out)]
+        results[0]._view = View(source, op, constants, None)
+    else:
+        results = [alias_as(source, geometry) for geometry in laid_out]
+        for output, result in enumerate(results):
+            result._view = View(source, op, constants, output)
+    for result in results:
+        result._tracked = True  # Its base may come to need a gradient later.
+    if bus.active:
+        reporting.viewed(op.name, source, results)
+    if source._tracked and modes.grad_enabled and results:
+        track(op, (source, *constants), results)
+    return results[0] if type(laid_out) is Geometry else tuple(results)
+
+
+def become_view(tensor: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
+    """Change a tensor's geometry in place, as `squeeze_` does; `function` makes the new view."""
+    recording = modes.grad_enabled and needs_grad(tensor)
+    if recording and tensor._edge is None:
+        raise RuntimeError(
+            "a leaf Variable that requires grad is being used in an in-place operation."
+        )
+    former = alias(tensor)
+    former._edge, former._tracked, former._view = tensor._edge, tensor._tracked, tensor._view
+    changed = function(former)
+    if changed is not former:
+        tensor._data, tensor._offset = changed._data, changed._offset
+        tensor._view, tensor._tracked = changed._view, True
+        replace_history(tensor, changed._edge)
+    return tensor

@@ -1,0 +1,258 @@
+"""Writes to existing tensors: in-place ops and `out=`, derived from the pure op."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from tensorlab._backends.array_module import Array
+from tensorlab._backends.interface import Backend
+from tensorlab._base.bus import bus
+from tensorlab._base.dtypes import can_cast, dtype
+from tensorlab._base.modes import modes
+from tensorlab._base.shapes import Shape, dense_strides
+from tensorlab._core import reporting
+from tensorlab._core.dispatch import count_write, finish, gather, rule_of, run_kernel
+from tensorlab._core.graph import (
+    Edge,
+    Gradients,
+    Node,
+    attach,
+    edge_of,
+    needs_grad,
+    replace_history,
+)
+from tensorlab._core.operands import expect_tensor, settle_devices
+from tensorlab._core.primitive import Primitive, Spec
+from tensorlab._core.tensor_base import TensorBase, alias, allocate, strides_of, take_memory
+from tensorlab._core.tracking import plan_for, track
+from tensorlab._core.views import View
+
+if TYPE_CHECKING:
+    from tensorlab._tensor import Tensor
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class CopySlices(Node):
+    """A base after a write through a view: the old base outside the region, the value inside."""
+
+    __slots__ = ("_steps", "_strides")
+
+    def __init__(self, view: View, value: Edge | None) -> None:
+        super().__init__((edge_of(view.base), value))
+        self._steps = view.steps()  # Not the view: it holds the base, which will hold this node.
+        shape, strides = view.base._data.shape, strides_of(view.base)
+        self._strides = dense_strides(shape) if 0 in strides else strides
+
+    def _run(self, grads: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
+        grad = grads[0]
+        assert grad is not None
+        outside = grad.new_empty_strided(grad.shape, self._strides).copy_(grad)
+        region = View.replay(self._steps, outside)
+        inside = None if edges[1] is None else region.clone()
+        region.zero_()
+        return outside, inside
+
+
+def check_writable(target: Tensor, op: str, recording: bool) -> None:
+    """Refuse a write that would lose a gradient or that has no one meaning."""
+    data, view = target._data, target._view
+    if target._counter.version < 0 and not modes.inference:
+        raise RuntimeError(
+            f"{op}: Inplace update to inference tensor outside InferenceMode is not allowed. "
+            "Clone it first to get a normal tensor."
+        )
+    if 0 in data.strides and data.size:
+        spread = zip(data.shape, data.strides, strict=True)
+        if op not in _ANY_LAYOUT and any(size > 1 and not stride for size, stride in spread):
+            raise RuntimeError(
+                f"{op}: unsupported operation: more than one element of the written-to tensor "
+                "refers to a single memory location. Please clone() the tensor first."
+            )
+    if not recording:
+        return
+    advice = "Write under `with torch.no_grad():`, or to a clone."
+    if target._leaf is not None and target._leaf.requires_grad:
+        raise RuntimeError(
+            f"a leaf Variable that requires grad is being used in an in-place operation. {advice}"
+        )
+    if view is not None and not view.follows_base:
+        raise RuntimeError(
+            "A view was created in no_grad mode and is being modified inplace with grad mode "
+            "enabled. Make the view and write to it in the same mode."
+        )
+    if view is not None and view.base._leaf is not None and view.base._leaf.requires_grad:
+        raise RuntimeError(
+            "a view of a leaf Variable that requires grad is being used in an in-place "
+            f"operation. {advice}"
+        )
+
+
+_ANY_LAYOUT = ("fill", "zero")  # Every element gets the same value, so overlap does no harm.
+
+
+def _check_fits(target: Tensor, shape: Shape | None, element: dtype, op: str) -> None:
+    if shape != target._data.shape:
+        raise RuntimeError(
+            f"{op}: output with shape {list(target._data.shape)} doesn't match the broadcast "
+            f"shape {list(shape or ())}"
+        )
+    if not can_cast(element, target._dtype):
+        raise RuntimeError(
+            f"{op}: result type {element} can't be cast to the desired output type {target._dtype}"
+        )
+
+
+def _is_recording(target: Tensor, args: Sequence[Any]) -> bool:
+    if not modes.grad_enabled:
+        return False
+    view = target._view
+    if view is not None and needs_grad(view.base):
+        return True
+    return any(isinstance(arg, TensorBase) and needs_grad(arg) for arg in (target, *args))
+
+
+def rebase(target: Tensor, edge: Edge | None) -> None:
+    """Make `edge` the history of what was just written to `target`."""
+    view = target._view
+    if view is None:
+        replace_history(target, edge)
+    elif edge is not None or needs_grad(view.base):
+        node, written = CopySlices(view, edge), alias(view.base)
+        attach(written, node)
+        replace_history(view.base, written._edge)
+        view.version = -2  # Stale whatever the counter says, even if it was read since the write.
+        if bus.active:
+            reporting.node_made(node, (view.base,))
+
+
+def apply_into(target: Tensor, op: type[Primitive], *args: Any) -> Tensor:
+    """Run a primitive of one result straight into `target`, which is usually among `args`."""
+    backend, arrays, _, has_data = gather(op, args, target._storage.backend)
+    if backend is not target._storage.backend:
+        settle_devices(op.name, (target, *args))
+    spec: Spec = rule_of(op, args)
+    _check_fits(target, spec.shape, spec.dtype, op.name)
+    recording = _is_recording(target, args)
+    check_writable(target, op.name, recording)
+    if recording:
+        args = _as_they_were(target, op, args)
+    watched = bus.active
+    mark = backend.begin(watched)
+    if has_data and target._storage.has_data:
+        backend.call(_compute_into, target._data, op, backend, arrays, spec)
+    if watched or backend.is_gpu:
+        finish(op, args, (target,), backend, spec.flops, mark, watched)
+    count_write(target, op.name)
+    if recording:
+        written = alias(target)
+        track(op, args, (written,))
+        rebase(target, written._edge)
+    return target
+
+
+def _as_they_were(target: Tensor, op: type[Primitive], args: Sequence[Any]) -> tuple[Any, ...]:
+    """The arguments, with a copy of each that the gradient needs and the write could destroy."""
+    kept = list(args)
+    plan, _ = plan_for(op, args)
+    for position in plan.saved_positions if plan else ():
+        if isinstance(args[position], TensorBase) and args[position]._storage is target._storage:
+            kept[position] = args[position].clone()
+    return tuple(kept)
+
+
+def _compute_into(
+    target: Array, op: type[Primitive], backend: Backend, arrays: list[Any], spec: Spec
+) -> None:
+    if spec.compute is not None:
+        arrays = op.prepare(backend.xp, arrays, spec)
+        if spec.order is not None:
+            target = target.transpose(spec.order)
+    kernel = backend.kernels.get(f"{op.__name__}Into")
+    if kernel is None or kernel(target, *arrays) is NotImplemented:
+        backend.xp.assign(target, run_kernel(op, backend, arrays))
+
+
+def in_place(function: Function, primitive: type[Primitive] | None = None) -> Function:
+    """Derive `add_` from `add`: the result goes into the first argument.
+
+    Name the `primitive` if the function ends by returning a call of it: that call then writes
+    straight into the tensor. Otherwise the result is computed apart and copied.
+    """
+    name = f"{function.__name__}_"
+
+    @functools.wraps(function)
+    def writing(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        expect_tensor(input, name)
+        if "out" in kwargs:
+            raise TypeError(f"{name}() writes to its input and takes no 'out'")
+        if primitive is not None:
+            wrote = False
+
+            def redirect(op: type[Primitive], operands: tuple[Any, ...]) -> Any:
+                nonlocal wrote
+                if op is not primitive:
+                    return NotImplemented
+                wrote = True
+                return apply_into(input, op, *operands)
+
+            outer = modes.interceptors
+            modes.interceptors = (*outer, redirect)
+            try:
+                result = function(input, *args, **kwargs)
+            finally:
+                modes.interceptors = outer
+            if wrote:
+                return input
+            if not _is_recording(input, (result,)):
+                return _store(input, result, name)
+        recording = _is_recording(input, (*args, *kwargs.values()))
+        check_writable(input, name, recording)
+        return _store(input, function(input.clone() if recording else input, *args, **kwargs), name)
+
+    writing.__name__ = writing.__qualname__ = name
+    writing.__doc__ = f"`{function.__name__}`, written into its first argument."
+    return cast("Function", writing)
+
+
+def _store(target: Tensor, result: Tensor, op: str) -> Tensor:
+    settle_devices(op, (target, result))
+    _check_fits(target, result._data.shape, result._dtype, op)
+    return target.copy_(result)
+
+
+def with_out(function: Function) -> Function:
+    """Let a function take `out=`: a tensor, or a tuple of them for several results."""
+
+    @functools.wraps(function)
+    def accepting_out(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        return result if out is None else _fill_out(function.__name__, result, out)
+
+    return cast("Function", accepting_out)
+
+
+def _fill_out(op: str, result: Any, out: Any) -> Any:
+    several = isinstance(result, (tuple, list))
+    if several and (not isinstance(out, (tuple, list)) or len(out) != len(result)):
+        raise TypeError(f"{op}(): argument 'out' must be a tuple of {len(result)} tensors")
+    pairs = list(zip(result, out, strict=True)) if several else [(result, out)]
+    for value, target in pairs:
+        expect_tensor(target, op, "out")
+        if _is_recording(target, (value,)):
+            raise RuntimeError(
+                f"{op}(): functions with out=... arguments don't support automatic "
+                "differentiation, but one of the arguments requires grad."
+            )
+        settle_devices(op, (target, value))
+        _check_fits(target, target._data.shape, value._dtype, op)
+    for value, target in pairs:
+        if target._data.shape != value._data.shape:
+            take_memory(target, allocate(target._storage.backend, value._data.shape, target._dtype))
+            target._view = None
+        target.copy_(value)
+    if not several:
+        return out
+    return type(result)(*out) if hasattr(result, "_fields") else tuple(out)

@@ -1,0 +1,62 @@
+"""Adds an arriving gradient to a tensor's `.grad`."""
+
+from __future__ import annotations
+
+import sys
+from functools import cache
+from typing import TYPE_CHECKING
+
+from tensorlab._backends.cpu import HOST
+from tensorlab._base.bus import bus
+from tensorlab._base.dtypes import float32
+from tensorlab._base.modes import modes
+from tensorlab._core import reporting
+from tensorlab._core.graph import Gradients
+from tensorlab._core.tensor_base import alias, allocate, has_order, order_of
+
+if TYPE_CHECKING:
+    from tensorlab._tensor import Tensor
+
+
+def accumulate(leaf: Tensor, grads: Gradients) -> None:
+    """Take the gradient out of `grads`, so that one which nothing else holds needs no copy."""
+    grad, old = grads.pop(), leaf._grad
+    if grad is None or leaf._leaf is None or not leaf._leaf.requires_grad:
+        return
+    if modes.grad_enabled:
+        leaf._grad = grad.clone() if old is None else old + grad
+    elif old is not None:
+        old.add_(grad)
+    else:
+        grad, order = alias(grad), order_of(leaf)
+        storage_is_its_own = grad._storage.nbytes == grad._data.nbytes and _is_sole_owner(grad)
+        if not (storage_is_its_own and has_order(grad, order)):
+            grad = allocate(grad._storage.backend, grad._data.shape, grad._dtype, order).copy_(grad)
+        leaf._grad = grad
+    if bus.active:
+        reporting.gradient_accumulated(leaf, old is not None)
+    if leaf._leaf.after_accumulating:
+        for hook in leaf._leaf.after_accumulating.listed():
+            if hook(leaf) is not None:
+                raise RuntimeError("a post-accumulate hook must return None; change .grad in place")
+
+
+def retain(tensor: Tensor, grad: Tensor) -> None:
+    """Keep the gradient of a tensor that is not a leaf."""
+    tensor._grad = grad.clone() if tensor._grad is None else tensor._grad + grad
+
+
+def _references(tensor: Tensor) -> int:
+    return sys.getrefcount(tensor._storage)
+
+
+@cache
+def _references_when_alone() -> int:
+    """Measured, because the count differs between Python versions."""
+    return _references(allocate(HOST, (0,), float32))
+
+
+def _is_sole_owner(tensor: Tensor) -> bool:
+    if tensor._storage.exposed or tensor._counter is not tensor._storage:
+        return False
+    return _references(tensor) == _references_when_alone()

@@ -1,0 +1,195 @@
+"""Visits the graph from its roots, running each node once all that feed it have run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from heapq import heappop, heappush
+from typing import TYPE_CHECKING, Any
+
+from tensorlab._base.bus import bus
+from tensorlab._base.modes import modes
+from tensorlab._core import reporting
+from tensorlab._core.graph import AccumulateGrad, Edge, Gradients, Node
+from tensorlab._engine import anomaly
+from tensorlab._engine.accumulate import accumulate, retain
+from tensorlab._engine.hooks import run_after, run_before, run_tensor_hooks
+
+if TYPE_CHECKING:
+    from tensorlab._tensor import Tensor
+
+_FIRST = -(1 << 62)  # Leaves go first, so that a gradient is not held longer than it must be.
+
+
+class Walk:
+    """One backward pass.
+
+    With `targets`, only the paths to those edges are run. Their gradients are left in `captured`
+    unless the pass `accumulates` them into `.grad`.
+    """
+
+    def __init__(self, targets: Sequence[Edge] | None, accumulates: bool, keeps_graph: bool) -> None:
+        self.targets = None if targets is None else {edge[0] for edge in targets}
+        self.accumulates, self.keeps_graph = accumulates, keeps_graph
+        self.captured: dict[Node, Gradients] = {}
+        self.when_done: list[Callable[[], None]] = []
+        self._useful: set[Node] | None = None  # Nodes with a path to a target.
+        self._waiting: dict[Node, int] = {}
+        self._arrived: dict[Node, Gradients] = {}
+        self._ready: list[tuple[int, Node]] = []
+
+    def run(self, roots: Sequence[Edge], grads: Sequence[Tensor]) -> None:
+        start = Node(roots)
+        self._count_feeders(start)
+        if self.targets is not None:
+            self._useful = self._leading_to(self.targets)
+        outer = modes.running_node, modes.running_walk
+        try:
+            modes.running_walk = self
+            self._deliver(start, roots, grads)
+            ready, step = self._ready, self._step
+            while ready:
+                modes.running_node = node = heappop(ready)[1]
+                step(node)
+            modes.running_node = outer[0]
+            for callback in self.when_done:
+                callback()
+        except Exception as error:
+            anomaly.explain(error, modes.running_node)
+            raise
+        finally:
+            modes.running_node, modes.running_walk = outer
+            self._arrived.clear()
+
+    def _count_feeders(self, start: Node) -> None:
+        waiting, unvisited = self._waiting, [start]
+        while unvisited:
+            for edge in unvisited.pop()._edges:
+                if edge is not None:
+                    node = edge[0]
+                    if node in waiting:
+                        waiting[node] += 1
+                    else:
+                        waiting[node] = 1
+                        unvisited.append(node)
+
+    def _leading_to(self, targets: set[Node]) -> set[Node]:
+        useful: set[Node] = set()
+        for node in sorted(self._waiting, key=lambda each: each._sequence):  # Inputs come first.
+            if any(edge and (edge[0] in useful or edge[0] in targets) for edge in node._edges):
+                useful.add(node)
+        return useful
+
+    def _step(self, node: Node) -> None:
+        grads = self._arrived.pop(node, None)
+        if grads is None:
+            self._deliver(node, node._edges, [None] * len(node._edges))
+            return
+        is_leaf = type(node) is AccumulateGrad
+        useful, edges = self._useful, node._edges
+        if useful is not None:
+            assert self.targets is not None
+            if node not in useful and node not in self.targets:
+                return
+            edges = [
+                edge if edge and (edge[0] in useful or edge[0] in self.targets) else None
+                for edge in edges
+            ]
+        if is_leaf or node._hooks is not None:
+            run_tensor_hooks(node, grads)
+            if node._hooks is not None:
+                self._retain(node, grads)
+        if useful is not None:
+            if not self.accumulates and node in self.targets:  # type: ignore[operator]
+                self.captured[node] = list(grads)
+            if node not in useful and not (is_leaf and self.accumulates):
+                return
+        if node._hooks is not None:
+            grads = run_before(node, grads)
+        if is_leaf:
+            self._step_leaf(node, grads)
+            return
+        unused = all(grad is None for grad in grads) if grads[0] is None else False
+        results = [None] * len(edges) if unused else node._run(grads, edges)
+        if anomaly.checks_nan:
+            anomaly.check(node, results)
+        if bus.active:
+            reporting.node_run(node, grads, results)
+        if node._hooks is not None:
+            results = run_after(node, grads, conformed(node, edges, results))
+        if not self.keeps_graph:
+            node._release()
+            if bus.active:
+                reporting.node_released(node)
+        del grads
+        self._deliver(node, edges, results)
+
+    def _step_leaf(self, node: Any, grads: Gradients) -> None:
+        if bus.active:
+            reporting.node_run(node, grads, ())
+        seen = None if node._hooks is None else list(grads)
+        accumulate(node.variable, grads)
+        if seen is not None:
+            run_after(node, seen, ())
+
+    @staticmethod
+    def _retain(node: Node, grads: Gradients) -> None:
+        for output, retainer in list(node._hook_table().retainers.items()):
+            tensor, grad = retainer(), grads[output]
+            if tensor is not None and grad is not None:
+                retain(tensor, grad)
+
+    def _deliver(
+        self, source: Node, edges: Sequence[Edge | None], results: Sequence[Tensor | None]
+    ) -> None:
+        arrived, waiting = self._arrived, self._waiting
+        for index, edge in enumerate(edges):
+            if edge is None:
+                continue
+            node, output, shape, element, backend = edge
+            grad = results[index]
+            if grad is not None:
+                if (
+                    grad._data.shape != shape
+                    or grad._dtype is not element
+                    or grad._storage.backend is not backend
+                ):
+                    grad = _conform(source, index, edge, grad)
+                slots = arrived.get(node)
+                if slots is None:
+                    arrived[node] = slots = [None] * node._output_count
+                earlier = slots[output]
+                slots[output] = grad if earlier is None else earlier + grad
+            waiting[node] = left = waiting[node] - 1
+            if not left:
+                rank = -node._sequence + (_FIRST if type(node) is AccumulateGrad else 0)
+                heappush(self._ready, (rank, node))
+
+
+def conformed(
+    node: Node, edges: Sequence[Edge | None], results: Sequence[Tensor | None]
+) -> Gradients:
+    return [
+        None if edge is None or grad is None else _conform(node, index, edge, grad)
+        for index, (edge, grad) in enumerate(zip(edges, results, strict=True))
+    ]
+
+
+def _conform(source: Node, index: int, edge: Edge, grad: Tensor) -> Tensor:
+    """Undo broadcasting and promotion, and bring a 0-d CPU operand's gradient home."""
+    _, _, shape, element, backend = edge
+    given = grad._data.shape
+    problem = f"Function {source.name()} returned an invalid gradient at index {index}"
+    if given != shape:
+        trailing = zip(reversed(shape), reversed(given), strict=False)
+        if len(given) < len(shape) or any(want not in (1, got) for want, got in trailing):
+            raise RuntimeError(
+                f"{problem} - got {list(given)} but expected shape compatible with {list(shape)}"
+            )
+        grad = grad.sum_to_size(shape)
+    if grad._dtype is not element:
+        grad = (grad if element.is_complex or not grad._dtype.is_complex else grad.real).to(element)
+    if grad._storage.backend is not backend:
+        if shape:
+            raise RuntimeError(f"{problem} - expected device {backend.label}, got {grad.device}")
+        grad = grad.to(backend.device)
+    return grad
