@@ -11,7 +11,7 @@ import cupyx
 import numpy as np
 
 from tensorlab._backends.array_module import Array
-from tensorlab._base.sites import user_site
+from tensorlab._base.sites import Site, user_site
 
 # The host learns of a fault through pinned memory that the kernel writes, so looking for one costs
 # no copy. The latch, in device memory, lets only the first fault write.
@@ -54,7 +54,7 @@ _REMEMBERED = 4096  # Distinct checks. Far fewer launches than this fit in a GPU
 class Check(NamedTuple):
     error: type[Exception]
     message: str
-    site: Any
+    site: Site
 
 
 class Faults:
@@ -104,5 +104,6 @@ class Faults:
         raise check.error(
             f"{check.message.replace('{index}', str(value))}\n"
             f"A kernel on cuda:{self._index} found this, and it is raised at the next sync."
-            f" It was queued at {check.site}; results computed from it since are wrong."
+            f" It was queued at {check.site.file}:{check.site.line};"
+            " results computed from it since are wrong."
         )

@@ -16,7 +16,7 @@ CACHE = Path(os.environ.get("HOST_CUDA_CACHE") or HERE.parents[2] / ".cache" / "
 SANITIZE = bool(os.environ.get("HOST_CUDA_SANITIZE"))
 
 _COMMON = ("-std=c++17", "-fPIC", "-w", "-pipe", "-fno-exceptions", "-fno-rtti")
-_KERNEL = ("-O1", "-fpermissive", "-fno-strict-aliasing", "-fwrapv", "-fvisibility=hidden")
+_KERNEL = ("-O1", "-fpermissive", "-fno-strict-aliasing", "-fwrapv", "-fwhole-program")
 _SANITIZERS = ("-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 _LINK = ("-shared", "-nostdlib", "-l:libm.so.6", "-l:libc.so.6", "-lgcc")
 _OUR_KERNELS = "// tensorlab"  # What each of them opens with.
@@ -71,7 +71,7 @@ def _scheduler():
 
 
 @functools.cache
-def _kernel_flags(sanitize, uses_complex):
+def _kernel_flags(sanitize, uses_complex, uses_halves):
     """The flags for a kernel, with the shim and CuPy's usual headers precompiled."""
     import cupy
     import nvidia
@@ -80,7 +80,7 @@ def _kernel_flags(sanitize, uses_complex):
     folders = [bundled, *(bundled / "cupy" / "_cccl" / each for each in ("thrust", "libcudacxx"))]
     folders += [Path(root) / "cu13" / "include" for root in nvidia.__path__]
     flags = (*_KERNEL, *(_SANITIZERS if sanitize else ()), *(f"-I{each}" for each in folders))
-    names = ("complex",) * uses_complex + ("carray", "float16", "bfloat16")
+    names = ("complex",) * uses_complex + ("carray",) + ("float16", "bfloat16") * uses_halves
     includes = "".join(f"#include <cupy/{name}.cuh>\n" for name in names)
     header = _cached((HERE / "shim.h").read_text() + includes, flags, ".h.gch")
     return (*flags, "-include", str(header.with_suffix("")), *_LINK)
@@ -128,7 +128,7 @@ class Module(NamedTuple):
         if not re.search(r"complex|thrust|\b(conj|real|imag|arg)\(", without_complex):
             source = without_complex  # Even precompiled, it doubles the cost of a kernel.
         sanitize = SANITIZE and source.lstrip().startswith(_OUR_KERNELS)
-        flags = _kernel_flags(sanitize, "cupy/complex.cuh" in source)
+        flags = _kernel_flags(sanitize, "cupy/complex.cuh" in source, "float16.cuh" in source)
         path = _cached(source, (*self.defines, *flags), ".so")
         return Kernel(name, path, cooperative=bool(re.search("__sync|__shfl", source)))
 

@@ -88,7 +88,9 @@ class Runtime:
         place = self.place_of(pointer, nbytes)
         if place not in (self.getDevice(), PINNED):
             where = "pageable host memory" if place == PAGEABLE else f"device {place}"
-            raise RuntimeError(f"{user} on device {self.getDevice()} was given a pointer to {where}")
+            raise RuntimeError(
+                f"{user} on device {self.getDevice()} was given a pointer to {where}"
+            )
 
     def queue(self, kind, stream, **details):
         """Log work for a stream, which must belong to the current device."""

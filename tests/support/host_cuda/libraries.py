@@ -144,7 +144,9 @@ def replace_after_import(runtime):
 
     def lexsort(element, result, keys, count, length):
         runtime.queue("launch", cupy.cuda.get_current_stream().ptr, name="sort")
-        array_at(result, "i8", (length,))[...] = np.lexsort(array_at(keys, element, (count, length)))
+        array_at(result, "i8", (length,))[...] = np.lexsort(
+            array_at(keys, element, (count, length))
+        )
 
     def refuse_generators(*args, **kwargs):
         raise Unsupported("cupy.random's generators, which are compiled for the GPU alone")

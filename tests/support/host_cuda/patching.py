@@ -63,11 +63,15 @@ def _stub(name, signature):
     if match is None or not (match[1] in _SCALARS or match[1].endswith("*")):
         return None
     returns, given = match[1], match[2].split(", ")
-    types = [each for each in given if each not in ("", "void") and not re.search("__pyx_[so][kp]", each)]
+    types = [
+        each for each in given if each not in ("", "void") and not re.search("__pyx_[so][kp]", each)
+    ]
     types = ["void *" if "*" in each else each if each in _SCALARS else "int" for each in types]
     parameters = ", ".join(f"{each} a{i}" for i, each in enumerate(types))
     codes = "".join("O" if "*" in each else "L" for each in types)
-    values = "".join(f", {'' if code == 'O' else '(long long)'}a{i}" for i, code in enumerate(codes))
+    values = "".join(
+        f", {'' if code == 'O' else '(long long)'}a{i}" for i, code in enumerate(codes)
+    )
     if returns.endswith("*"):
         returns, ending = "void *", "return result;"
         at_exit = 'Py_BuildValue("")'

@@ -11,8 +11,6 @@
 #include <utility>
 
 #define __CUDACC_VER_MAJOR__ 13
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
 #include <vector_types.h>
 
 #undef __shared__
@@ -22,7 +20,6 @@
 #undef __launch_bounds__
 #define __launch_bounds__(...)
 
-#pragma GCC visibility push(default)
 extern "C" {
 extern uint3 threadIdx, blockIdx, blockDim, gridDim;
 void host_cuda_block_barrier();
@@ -30,7 +27,6 @@ void host_cuda_warp_barrier();
 int host_cuda_lane();
 void host_cuda_shuffle(void *value, size_t size, int lane);
 }
-#pragma GCC visibility pop
 
 constexpr int warpSize = 32;
 
@@ -155,9 +151,9 @@ template <class... P> constexpr unsigned long long pointer_parameters(void (*)(P
 
 #define HOST_CUDA_EXPORT(...)                                                                  \
   extern "C" {                                                                                 \
-  __attribute__((visibility("default"))) void host_cuda_thread(void **arguments) {             \
+  __attribute__((externally_visible)) void host_cuda_thread(void **arguments) {             \
     host_cuda::call(__VA_ARGS__, arguments);                                                   \
   }                                                                                            \
-  __attribute__((visibility("default"))) unsigned long long host_cuda_pointer_parameters =     \
+  __attribute__((externally_visible)) unsigned long long host_cuda_pointer_parameters =     \
       host_cuda::pointer_parameters(__VA_ARGS__);                                              \
   }
