@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -43,6 +44,12 @@ class Task:
         self.count = count
         self.real = DOUBLE if real == np.float64 else FLOAT  # The kind to compute in.
         self.scratch = Pointer.at(scratch, real)  # The running thread's own.
+
+    def cut(self, index: Value, count: Value) -> Task:
+        """Piece `index` of `count`, for sharing out one dimension of several."""
+        piece = copy.copy(self)
+        piece.index, piece.count = index, count
+        return piece
 
     def share(self, total: Index, multiple: int = 1) -> tuple[Value, Value]:
         """This task's part of `range(total)`, starting at a multiple of `multiple`."""

@@ -86,12 +86,20 @@ class Pointer:
         drafts[-1].slots.append(f"{name} = alloca [{count * element.itemsize} x i8], align 64")
         return cls(Value("ptr", 1, name), element)
 
+    @classmethod
+    def either(cls, condition: Value, a: Pointer, b: Pointer) -> Pointer:
+        return cls(emit("ptr", 1, f"select {condition}, {a.address}, {b.address}"), a.element)
+
     @property
     def number(self) -> Value:
         return emit(INT, 1, f"ptrtoint {self.address} to i64")
 
     def stepping(self, step: Index) -> Pointer:
         return Pointer(self.address, self.element, step)
+
+    def moved(self, elements: Index) -> Pointer:
+        """Further on by this many elements, whatever the step."""
+        return (self.stepping(1) + elements).stepping(self.step)
 
     def viewed_as(self, element: Any) -> Pointer:
         return Pointer(self.address, np.dtype(element))

@@ -1,0 +1,1 @@
+"""Tuned stand-ins for primitives' references, one family a file."""

@@ -1,0 +1,167 @@
+"""Matrix products. They share the other kernels' threads, which BLAS's own would fight."""
+
+from __future__ import annotations
+
+import functools
+import sys
+
+import numpy as np
+
+from tensorlab._backends.cpu.jit.flow import loop, spans
+from tensorlab._backends.cpu.jit.kernel import Kernel, Task, tasks_for
+from tensorlab._backends.cpu.jit.memory import Pointer
+from tensorlab._backends.cpu.jit.target import LANES
+from tensorlab._backends.cpu.jit.values import Value, Variable, fma, fold, smaller, where
+from tensorlab._backends.cpu.kernels import tiles
+from tensorlab._backends.cpu.kernels.tiles import Matrix
+from tensorlab._backends.cpu.pool import empty
+from tensorlab._backends.cpu.threads import get_num_threads
+
+_FEW_ROWS = 3  # Up to here, packing the right operand costs more than it saves.
+_STREAMS = 8  # Rows of a large operand that are read side by side.
+
+
+@Kernel
+def _product(
+    task: Task,
+    c: Pointer,
+    a: Pointer,
+    b: Pointer,
+    addend: Pointer | None,
+    addend_step: Value,
+    alpha: Value,
+    batch: Value,
+    down: Value,
+    across: Value,
+    m: Value,
+    n: Value,
+    k: Value,
+    *steps: Value,
+) -> None:
+    for piece in loop(*task.share(batch * down * across)):
+        item, cell = piece // (down * across), piece % (down * across)
+        top, bottom = task.cut(cell // across, down).share(m, tiles.TILE_ROWS)
+        left, right = task.cut(cell % across, across).share(n, tiles.panel_width(c.element))
+        tiles.multiply(
+            Matrix(c + item * m * n, n).starting(top, left),
+            Matrix(a + item * steps[0], *steps[1:3]).starting(top),
+            Matrix(b + item * steps[3], *steps[4:6]).starting(0, left),
+            (bottom - top, right - left, k),
+            task.scratch,
+            None if addend is None else Matrix(addend, addend_step).starting(top, left),
+            alpha,
+        )
+
+
+@Kernel
+def _few_rows(
+    task: Task,
+    c: Pointer,
+    a: Pointer,
+    b: Pointer,
+    addend: Pointer | None,
+    addend_step: Value,
+    alpha: Value,
+    by_columns: bool,
+    batch: Value,
+    across: Value,
+    m: Value,
+    n: Value,
+    k: Value,
+    *steps: Value,
+) -> None:
+    """Read `b` once, in the order that it is stored: this is bound by memory."""
+    for piece in loop(*task.share(batch * across)):
+        item = piece // across
+        left, right = task.cut(piece % across, across).share(n, 2 * LANES)
+        out = Matrix(c + item * m * n, n)
+        rows = Matrix(a + item * steps[0], steps[1])
+        data = b + item * steps[3]
+        if by_columns:
+            _dot_columns(out, rows, Matrix(data, steps[5]), m, k, left, right)
+        else:
+            _add_rows(out, rows, Matrix(data, steps[4]), m, k, left, right)
+        for i in loop(m):
+            for at in spans(left, right):
+                extra = 0 if addend is None else (addend + i * addend_step)[at]
+                out.row(i)[at] = fma(out.row(i)[at], alpha, extra)
+
+
+def _dot_columns(
+    out: Matrix, a: Matrix, columns: Matrix, m: Value, k: Value, left: Value, right: Value
+) -> None:
+    # Far-apart columns make long streams, which the processor's prefetchers follow best.
+    length = (right - left + _STREAMS - 1) // _STREAMS
+    for first in loop(left, left + length):
+        chosen = [smaller(first + j * length, right - 1) for j in range(_STREAMS)]
+        for i in loop(m):
+            sums = [Variable(0, out.data.kind, LANES) for _ in chosen]
+            for at in spans(k):
+                factor = a.row(i)[at]
+                for total, j in zip(sums, chosen, strict=True):
+                    total.set(fma(factor, columns.row(j)[at], total))
+            for total, j in zip(sums, chosen, strict=True):
+                out.row(i)[j] = fold(total)
+
+
+def _add_rows(
+    out: Matrix, a: Matrix, b: Matrix, m: Value, k: Value, left: Value, right: Value
+) -> None:
+    for i in loop(m):
+        for at in spans(left, right):
+            out.row(i)[at] = 0
+    length = k // _STREAMS
+    for count, firsts in ((_STREAMS, (0, length)), (1, (length * _STREAMS, k))):
+        for first in loop(*firsts):
+            chosen = [first + j * length for j in range(count)]
+            for i in loop(m):
+                factors = [a.row(i)[j].splat(LANES) for j in chosen]
+                for at in spans(left, right):
+                    total = out.row(i)[at]
+                    for factor, j in zip(factors, chosen, strict=True):
+                        total = fma(factor, b.row(j)[at], total)
+                    out.row(i)[at] = total
+
+
+@functools.lru_cache(maxsize=1024)
+def _grid(batch: int, m: int, n: int, k: int, threads: int) -> tuple[int, int, int]:
+    """The tasks, and how many pieces each product is cut into down and across."""
+    threads = max(1, min(threads, batch * m * n * k >> 18))
+    if batch >= 4 * threads or batch % threads == 0:
+        return min(batch, 4 * threads), 1, 1
+    # Every piece packs its own columns and reads its own rows, so square ones do the least twice.
+    cuts = [(down, threads // down) for down in range(threads, 0, -1) if threads % down == 0]
+    down, across = min(cuts, key=lambda cut: m / cut[0] + n / cut[1])
+    return batch * threads, down, across
+
+
+def product(
+    a: np.ndarray, b: np.ndarray, addend: np.ndarray | None = None, alpha: float = 1.0
+) -> np.ndarray:
+    """`alpha * a @ b + addend`, for two matrices or two equal batches of them, none empty.
+
+    All are float32 or all float64. `addend` is a contiguous row, or a contiguous matrix.
+    """
+    size = a.itemsize
+    if a.ndim == 2:
+        (m, k), n, batch = a.shape, b.shape[1], 1
+        strides = (0, *a.strides, 0, *b.strides)
+    else:
+        (batch, m, k), n = a.shape, b.shape[2]
+        strides = a.strides + b.strides
+    out = empty((*a.shape[:-1], n), a.dtype)
+    addend_step = n if addend is not None and addend.size > n else 0
+    steps = [stride // size for stride in strides]
+    if n == 1 and m > 1 and addend is None:  # A column is laid out just as a row is.
+        a, b, m, n = b, a, 1, m
+        steps = [steps[3], steps[5], steps[4], steps[0], steps[2], steps[1]]
+    if m <= _FEW_ROWS and steps[2] == 1 and 1 in steps[4:]:
+        tasks = min(tasks_for(batch * n * k // 4), get_num_threads())
+        across = 1 if batch % tasks == 0 else tasks
+        sizes = (batch, across, m, n, k)
+        _few_rows(tasks, out, a, b, addend, addend_step, alpha, steps[5] != 1, *sizes, *steps)
+        return out
+    tasks, down, across = _grid(batch, m, n, k, get_num_threads())
+    args = (out, a, b, addend, addend_step, alpha, batch, down, across, m, n, k)
+    _product(tasks, *args, *steps, scratch=tiles.SCRATCH_BYTES)
+    return out

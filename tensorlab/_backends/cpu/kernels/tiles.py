@@ -1,0 +1,270 @@
+"""The matrix product inside matmul, convolution, attention and the recurrent layers.
+
+The right operand is packed into panels, `panel_width` columns wide, in blocks that fit the L2
+cache. A tile of six rows by one panel then stays in registers for a whole pass along the depth.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tensorlab._backends.cpu.jit.flow import cases, ceil_div, loop, when
+from tensorlab._backends.cpu.jit.kernel import routine
+from tensorlab._backends.cpu.jit.memory import Index, Pointer, Span
+from tensorlab._backends.cpu.jit.target import LANES
+from tensorlab._backends.cpu.jit.values import (
+    Operand,
+    Value,
+    Variable,
+    convert,
+    fma,
+    smaller,
+    transposed,
+    where,
+)
+
+TILE_ROWS = 6
+_BLOCK_DEPTH = 256
+_BLOCK_ROW_BYTES = 1024
+SCRATCH_BYTES = _BLOCK_DEPTH * _BLOCK_ROW_BYTES  # What `multiply` needs.
+
+
+def panel_width(element: np.dtype[Any]) -> int:
+    """Two registers' worth."""
+    return LANES if element.itemsize == 8 else 2 * LANES
+
+
+def padded(columns: int, element: np.dtype[Any]) -> int:
+    """`columns`, rounded up to whole panels."""
+    return columns + -columns % panel_width(element)
+
+
+class Matrix:
+    """A strided matrix inside a kernel."""
+
+    def __init__(self, data: Pointer, row_step: Index, column_step: Index = 1) -> None:
+        self.data = data
+        self.row_step = row_step
+        self.column_step = column_step
+
+    @property
+    def parts(self) -> tuple[Pointer, Index, Index]:
+        return self.data, self.row_step, self.column_step
+
+    @property
+    def T(self) -> Matrix:
+        return Matrix(self.data, self.column_step, self.row_step)
+
+    def row(self, index: Index) -> Pointer:
+        return (self.data + index * self.row_step).stepping(self.column_step)
+
+    def starting(self, row: Index, column: Index = 0) -> Matrix:
+        start = self.data + (row * self.row_step + column * self.column_step)
+        return Matrix(start, self.row_step, self.column_step)
+
+
+def _clipped(start: Index, stop: Index) -> Iterator[Span]:
+    """The vector at `start`, masked only if it runs past `stop`."""
+    for whole in cases(convert(start + LANES, "i64") <= stop):
+        yield Span(start) if whole else Span.upto(start, stop)
+
+
+@routine
+def transpose(
+    target: Pointer, target_step: Value, source: Pointer, step: Value, rows: Value, columns: Value
+) -> None:
+    """`target[j * target_step + i] = source[i * step + j]`, for `i < rows` and `j < columns`."""
+    for top in loop(0, rows, LANES):
+        for left in loop(0, columns, LANES):
+            corner = target + (left * target_step + top)
+            for whole in cases((top + LANES <= rows) & (left + LANES <= columns)):
+                if whole:
+                    square = [source[Span((top + i) * step + left)] for i in range(LANES)]
+                    for j, column in enumerate(transposed(square)):
+                        corner[Span(j * target_step)] = column
+                else:
+                    for i in loop(smaller(rows - top, LANES)):
+                        for j in loop(smaller(columns - left, LANES)):
+                            corner[j * target_step + i] = source[(top + i) * step + left + j]
+
+
+@routine
+def _pack(
+    panels: Pointer, data: Pointer, row_step: Value, column_step: Value, depth: Value, count: Value
+) -> None:
+    width = panel_width(panels.element)
+    whole = count // width * width
+    vectors = range(0, width, LANES)
+    with when(whole < count):  # Leftovers in the padding could be slow denormals.
+        for at in loop(0, depth * width, LANES):
+            panels[Span(whole * depth + at)] = 0
+    with when(column_step == 1):
+        for top in loop(0, depth, 8):  # A few rows at a time, so that both sides stream.
+            for left in loop(0, whole, width):
+                for k in loop(top, smaller(top + 8, depth)):
+                    source = data + (k * row_step + left)
+                    source.prefetch(8 * row_step)
+                    for at in vectors:
+                        panels[Span(left * depth + k * width + at)] = source[Span(at)]
+        with when(whole < count):
+            for k in loop(depth):
+                for at in vectors:
+                    row = (data + k * row_step)[Span.upto(whole + at, count)]
+                    panels[Span(whole * depth + k * width + at)] = row
+    with when(column_step != 1):
+        for left in loop(0, count, width):
+            panel, source = panels + left * depth, data + left * column_step
+            columns = smaller(count - left, width)
+            for by_columns in cases(row_step == 1):
+                if by_columns:
+                    transpose(panel, width, source, column_step, columns, depth)
+                else:
+                    for k in loop(depth):
+                        for j in loop(columns):
+                            panel[k * width + j] = source[k * row_step + j * column_step]
+
+
+def pack(panels: Pointer, b: Matrix, depth: Index, columns: Index) -> None:
+    """Lay out `b` as whole panels, one after another."""
+    _pack(panels, *b.parts, depth, columns)
+
+
+def multiply_tile(
+    rows: Value, depth: Value, left: Callable[[int, Value], Value], panel: Pointer
+) -> list[list[Variable]]:
+    """Sum `left(i, k) * panel[k]` over k, for each row i. An odd row out is read twice."""
+    width = panel_width(panel.element)
+    vectors = range(0, width, LANES)
+    sums = [[Variable(0, panel.kind, LANES) for _ in vectors] for _ in range(TILE_ROWS)]
+    for height in range(2, TILE_ROWS + 1, 2):
+        with when((rows + 1) // 2 == height // 2):
+            for k in loop(depth):
+                right = [panel[Span(k * width + at)] for at in vectors]
+                for i in range(height):
+                    factor = left(i, k).splat(LANES)
+                    for total, vector in zip(sums[i], right, strict=True):
+                        total.set(fma(factor, vector, total))
+    return sums
+
+
+@routine
+def _multiply_packed(
+    c: Pointer,
+    c_step: Value,
+    a: Pointer,
+    row_step: Value,
+    column_step: Value,
+    panels: Pointer,
+    height: Value,
+    count: Value,
+    depth: Value,
+    alpha: Value,
+    addend: Pointer,
+    addend_step: Value,
+) -> None:
+    width = panel_width(panels.element)
+    adds = addend_step >= 0
+    strip = Pointer.on_stack(a.element, _BLOCK_DEPTH * LANES)
+    # A transposed operand has a cache line for every step of the depth, and those may all collide.
+    copies = (row_step == 1) & (column_step > LANES) & (depth <= _BLOCK_DEPTH) & (count > width)
+    for top in loop(0, height, TILE_ROWS):
+        rows = smaller(height - top, TILE_ROWS)
+        source = a + top * row_step
+        with when(copies):
+            mask = Span.upto(0, rows).mask
+            for k in loop(depth):
+                strip[Span(k * LANES)] = source[Span(k * column_step, mask)]
+        source = Pointer.either(copies, strip, source)
+        step = where(copies, LANES, column_step)
+        lines = [source + smaller(i, rows - 1) * row_step for i in range(TILE_ROWS)]
+        for left in loop(0, count, width):
+            corner, extra = c + (top * c_step + left), addend + (top * addend_step + left)
+            for i in range(TILE_ROWS):
+                corner.prefetch(i * c_step + width - 1)
+            sums = multiply_tile(
+                rows,
+                depth,
+                lambda i, k, lines=lines, step=step: lines[i][k * step],  # type: ignore[misc]
+                panels + left * depth,
+            )
+            tile = Matrix(corner, c_step), Matrix(extra, addend_step)
+            _store_tile(*tile, sums, rows, count - left, alpha, adds)
+
+
+def _store_tile(
+    c: Matrix,
+    addend: Matrix,
+    sums: list[list[Variable]],
+    rows: Value,
+    columns: Value,
+    alpha: Value,
+    adds: Value,
+) -> None:
+    width = panel_width(c.data.element)
+    places = [(i, j * LANES, total) for i, row in enumerate(sums) for j, total in enumerate(row)]
+    for whole in cases((rows == TILE_ROWS) & (columns >= width)):
+        if whole:
+            for adding in cases(adds):
+                for i, at, total in places:
+                    span = Span(at)
+                    c.row(i)[span] = (
+                        fma(total, alpha, addend.row(i)[span]) if adding else total * alpha
+                    )
+            continue
+        spill = Pointer.on_stack(c.data.element, TILE_ROWS * width)
+        for i, at, total in places:
+            spill[Span(i * width + at)] = total
+        for row in loop(rows):
+            for left in loop(0, smaller(columns, width), LANES):
+                for span in _clipped(left, columns):
+                    total = spill[Span(row * width + left)]
+                    for adding in cases(adds):
+                        c.row(row)[span] = (
+                            fma(total, alpha, addend.row(row)[span]) if adding else total * alpha
+                        )
+
+
+def multiply_packed(
+    c: Matrix,
+    a: Matrix,
+    panels: Pointer,
+    sizes: tuple[Index, Index, Index],
+    addend: Matrix | None = None,
+    alpha: Operand = 1,
+) -> None:
+    """`c = alpha * a @ panels + addend`, where `sizes` is c's height and width, and the depth.
+
+    The rows of `c` and `addend` are contiguous, and they may be the same matrix.
+    """
+    extra = (c.data, -1) if addend is None else (addend.data, addend.row_step)
+    scale = convert(alpha, panels.kind)
+    _multiply_packed(c.data, c.row_step, *a.parts, panels, *sizes, scale, *extra)
+
+
+def multiply(
+    c: Matrix,
+    a: Matrix,
+    b: Matrix,
+    sizes: tuple[Index, Index, Index],
+    scratch: Pointer,
+    addend: Matrix | None = None,
+    alpha: Operand = 1,
+) -> None:
+    """As `multiply_packed`, for any `b`. The depth is at least one."""
+    height, count, depth = sizes
+    block_width = _BLOCK_ROW_BYTES // scratch.element.itemsize
+    block_depth = ceil_div(ceil_div(depth, ceil_div(depth, _BLOCK_DEPTH)), LANES) * LANES
+    start = Matrix(c.data, -1) if addend is None else addend
+    for left in loop(0, count, block_width):
+        columns = smaller(count - left, block_width)
+        target = c.starting(0, left)
+        for k in loop(0, depth, block_depth):
+            steps = smaller(depth - k, block_depth)
+            pack(scratch, b.starting(k, left), steps, columns)
+            so_far = Pointer.either(k == 0, start.data + left, target.data)
+            extra = Matrix(so_far, where(k == 0, start.row_step, c.row_step))
+            block = (height, columns, steps)
+            multiply_packed(target, a.starting(0, k), scratch, block, extra, alpha)

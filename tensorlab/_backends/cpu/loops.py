@@ -1,0 +1,270 @@
+"""Runs a formula over broadcast arrays of any layout, and stores its results or reduces them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorlab._backends.cpu.jit import maths
+from tensorlab._backends.cpu.jit.flow import ceil_div, loop, repeat, spans
+from tensorlab._backends.cpu.jit.kernel import Kernel, Task, Variant, parts_for, tasks_for
+from tensorlab._backends.cpu.jit.memory import Index, Pointer, Span
+from tensorlab._backends.cpu.jit.target import LANES
+from tensorlab._backends.cpu.jit.values import DOUBLE, Value, Variable, fold, smaller
+from tensorlab._backends.cpu.pool import empty
+
+_MOST_PLANS = 512
+_COLUMN_BLOCK = 1024
+_GENERAL = -1  # An innermost step that is neither 0 nor 1, and is read when the kernel runs.
+
+
+class _Reducer(NamedTuple):
+    start: float
+    combine: Callable[[Value, Value], Value]
+    finish: np.ufunc
+
+
+_REDUCERS = {
+    "sum": _Reducer(0.0, Value.__add__, np.add),
+    "max": _Reducer(-math.inf, maths.maximum, np.maximum),
+    "min": _Reducer(math.inf, maths.minimum, np.minimum),
+}
+
+
+class _Layout(NamedTuple):
+    """What a loop nest is compiled for. Its table has a row for each dimension: the size, and then
+    each array's step. The kept dimensions come first, then the reduced ones, then the innermost.
+    """
+
+    kept: int
+    reduced: int
+    inner_steps: tuple[int, ...]
+    inner_reduced: bool
+
+
+class _Plan(NamedTuple):
+    variant: Variant
+    table: np.ndarray
+    layout: _Layout
+    size: int
+    parts: int
+
+
+def _merged(dimensions: list[list[int]]) -> list[list[int]]:
+    """Join neighbours that every array walks as one."""
+    merged: list[list[int]] = []
+    for size, *steps in dimensions:
+        if merged and merged[-1][1:] == [step * size for step in steps]:
+            merged[-1] = [merged[-1][0] * size, *steps]
+        elif size != 1:
+            merged.append([size, *steps])
+    return merged
+
+
+def _arrange(
+    shape: Sequence[int], arrays: Sequence[np.ndarray], reducing: bool
+) -> tuple[np.ndarray, _Layout]:
+    """Order the loops as memory is ordered. When reducing, the first array is the result."""
+    columns = [np.broadcast_to(array, shape).strides for array in arrays]
+    dimensions = [
+        [size, *(own[dim] // array.itemsize for own, array in zip(columns, arrays, strict=True))]
+        for dim, size in enumerate(shape)
+    ]
+    leader = max(range(reducing, len(arrays)), key=lambda at: arrays[at].size) + 1
+    dimensions.sort(key=lambda dimension: -abs(dimension[leader]))
+    *outer, inner = _merged(dimensions) or [[1] + [1] * len(arrays)]
+    kept = [dimension for dimension in outer if dimension[1] or not reducing]
+    reduced = [dimension for dimension in outer if reducing and not dimension[1]]
+    steps = tuple(step if step in (0, 1) else _GENERAL for step in inner[1:])
+    layout = _Layout(len(kept), len(reduced), steps, reducing and not inner[1])
+    return np.array([*kept, *reduced, inner], np.int64), layout
+
+
+class _Nest:
+    """A loop nest's table, inside its kernel."""
+
+    def __init__(self, table: Pointer, layout: _Layout, operands: Sequence[Any]) -> None:
+        width, count = len(layout.inner_steps) + 1, layout.kept + layout.reduced + 1
+        rows = [[table[row * width + at] for at in range(width)] for row in range(count)]
+        self.kept, self.reduced = rows[: layout.kept], rows[layout.kept : -1]
+        self.inner = rows[-1][0]
+        steps: Iterator[Index] = (
+            given if known == _GENERAL else known
+            for known, given in zip(layout.inner_steps, rows[-1][1:], strict=True)
+        )
+        self.operands = [
+            each.stepping(next(steps)) if isinstance(each, Pointer) else each for each in operands
+        ]
+
+    @staticmethod
+    def count(dimensions: list[list[Value]]) -> Any:
+        return math.prod(dimension[0] for dimension in dimensions)  # type: ignore[type-var]
+
+    @staticmethod
+    def moved(operands: list[Any], dimensions: list[list[Value]], index: Value) -> list[Any]:
+        """The operands at a flat index into some of the dimensions."""
+        for depth, (size, *steps) in reversed(list(enumerate(dimensions))):
+            position, index = (index % size, index // size) if depth else (index, index)
+            offsets = (position * step for step in steps)
+            operands = [
+                each.moved(next(offsets)) if isinstance(each, Pointer) else each
+                for each in operands
+            ]
+        return operands
+
+    def runs(self, start: Value, stop: Value) -> Iterator[tuple[Value, Value, Value]]:
+        """Cover a flat range with parts of rows: each is a row, and a range along it."""
+        row, left = Variable(start // self.inner), Variable(start % self.inner)
+        with repeat() as leave_if:
+            remaining = stop - row * self.inner
+            leave_if(left >= remaining)
+            yield row.get(), left.get(), smaller(remaining, self.inner)
+            row.add(1)
+            left.set(0)
+
+
+def _read(operands: Sequence[Any], at: Span) -> list[Any]:
+    return [each[at] if isinstance(each, Pointer) else each for each in operands]
+
+
+class Loop:
+    """A formula of vectors, and its kernels.
+
+    An operand is an array, a float, or a constant that the formula is compiled for.
+    """
+
+    def __init__(self, formula: Callable[..., Any], name: str, cost: int = 1) -> None:
+        self._formula = formula
+        self._cost = cost  # Of one element, in simple operations.
+        self._mapping = Kernel(self._write_map, name)
+        self._reducing = Kernel(self._write_reduction, name)
+        self._plans: dict[tuple[Any, ...], _Plan] = {}
+
+    def map(self, results: Sequence[np.ndarray], operands: Sequence[Any]) -> Variant:
+        """Fill `results`, which have one shape and at least one element."""
+        everything = (*results, *operands)
+        key = _signature(everything)
+        plan = self._plans.get(key)
+        if plan is None:
+            arrays = [each for each in everything if type(each) is np.ndarray]
+            table, layout = _arrange(results[0].shape, arrays, False)
+            variant = self._mapping.variant((table, layout, len(results) * (None,), *everything))
+            plan = self._remember(key, _Plan(variant, table, layout, results[0].size, 1))
+        tasks = tasks_for(plan.size * self._cost)
+        plan.variant.run(tasks, (plan.table, None, None, *everything))
+        return plan.variant
+
+    def reduce(
+        self, how: str, result: np.ndarray, operands: Sequence[Any], scale: float = 1.0
+    ) -> Variant:
+        """Fill `result`, which is contiguous, and has size one along what is to be reduced.
+
+        `how` is "sum", "max" or "min". Sums are kept in float64, and multiplied by `scale`.
+        """
+        key = (how, *_signature((result, *operands)))
+        plan = self._plans.get(key) or self._remember(key, self._plan(how, result, operands))
+        tasks = tasks_for(plan.size * self._cost)
+        if plan.parts == 1:
+            plan.variant.run(tasks, (plan.table, None, how, 1, result.size, scale, result, *operands))
+            return plan.variant
+        partial = empty((plan.parts, *result.shape), _PARTIAL)
+        sizes = (plan.parts, result.size)
+        plan.variant.run(tasks, (plan.table, None, how, *sizes, scale, partial, *operands))
+        result[...] = _REDUCERS[how].finish.reduce(partial)
+        return plan.variant
+
+    def _plan(self, how: str, result: np.ndarray, operands: Sequence[Any]) -> _Plan:
+        arrays = [each for each in operands if type(each) is np.ndarray]
+        shape = np.broadcast_shapes(*(array.shape for array in arrays))
+        table, layout = _arrange(shape, [result, *arrays], True)
+        size = math.prod(shape)
+        pieces = result.size if layout.inner_reduced else -(-result.size // _COLUMN_BLOCK)
+        parts = parts_for(size, min(16 // pieces, size // result.size // 32))
+        target = result if parts == 1 else np.empty(0, _PARTIAL)
+        variant = self._reducing.variant((table, layout, how, 1, 1, 1.0, target, *operands))
+        return _Plan(variant, table, layout, size, parts)
+
+    def _remember(self, key: tuple[Any, ...], plan: _Plan) -> _Plan:
+        if len(self._plans) >= _MOST_PLANS:
+            self._plans.clear()
+        self._plans[key] = plan
+        return plan
+
+    def _write_map(
+        self, task: Task, table: Pointer, layout: _Layout, results: tuple[None], *operands: Any
+    ) -> None:
+        nest = _Nest(table, layout, operands)
+        for row, left, right in nest.runs(*task.share(nest.count(nest.kept) * nest.inner, 64)):
+            here = nest.moved(nest.operands, nest.kept, row)
+            for at in spans(left, right):
+                values = self._formula(*_read(here[len(results) :], at))
+                values = values if isinstance(values, list) else [values]
+                for result, value in zip(here[: len(results)], values, strict=True):
+                    result[at] = value
+
+    def _write_reduction(
+        self,
+        task: Task,
+        table: Pointer,
+        layout: _Layout,
+        how: str,
+        parts: Value,
+        part_size: Value,
+        scale: Value,
+        *operands: Any,
+    ) -> None:
+        nest = _Nest(table, layout, operands)
+        start, combine, _ = _REDUCERS[how]
+        real = next(each.kind for each in operands[1:] if getattr(each, "kind", "i")[0] != "i")
+        kind = DOUBLE if how == "sum" else real
+        # The result may be float64 where the formula is not.
+        nest.operands = [each.to(real) if type(each) is Value else each for each in nest.operands]
+
+        def term(here: list[Any], at: Span) -> Value:
+            return at.keep(self._formula(*_read(here[1:], at)).to(kind), start)
+
+        blocks = 1 if layout.inner_reduced else ceil_div(nest.inner, _COLUMN_BLOCK)
+        pieces, depth = nest.count(nest.kept) * blocks, nest.count(nest.reduced)
+        for unit in loop(*task.share(parts * pieces)):
+            part, piece = task.cut(unit // pieces, parts), unit % pieces
+            base = nest.moved(nest.operands, nest.kept, piece // blocks)
+            result = base[0].moved(part.index * part_size)
+            if layout.inner_reduced:
+                total = Variable(start, kind, 2 * LANES)
+                for row, left, right in nest.runs(*part.share(depth * nest.inner, 64)):
+                    here = nest.moved(base, nest.reduced, row)
+                    for at in spans(left, right, total.lanes):
+                        total.set(combine(total, term(here, at)))
+                result[0] = fold(total, combine) * scale
+                continue
+            left = piece % blocks * _COLUMN_BLOCK
+            right = smaller(left + _COLUMN_BLOCK, nest.inner)
+            totals = Pointer.on_stack(_ELEMENTS[kind], _COLUMN_BLOCK) + -left
+            for column in loop(left, right, LANES):
+                totals[Span(column)] = start
+            for row in loop(*part.share(depth)):
+                here = nest.moved(base, nest.reduced, row)
+                for at in spans(left, right):
+                    totals[Span(at.start)] = combine(totals[Span(at.start)], term(here, at))
+            for at in spans(left, right):
+                result[at] = totals[at] * scale
+
+
+_PARTIAL = np.dtype(np.float64)
+_ELEMENTS = {"double": np.float64, "float": np.float32}
+
+
+def _signature(operands: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(
+        [
+            (each.dtype, each.shape, each.strides)
+            if (kind := type(each)) is np.ndarray
+            else kind
+            if kind is float
+            else each
+            for each in operands
+        ]
+    )
