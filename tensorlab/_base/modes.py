@@ -24,7 +24,9 @@ class Modes(threading.local):
         self.default_device: device | None = None
         self.gpu_index = 0
         self.streams: dict[Any, Any] = {}  # By backend; a missing one is on its default stream.
-        self.interceptors: tuple[Interceptor, ...] = ()  # Autocast and tracing; the last goes first.
+        self.interceptors: tuple[
+            Interceptor, ...
+        ] = ()  # Autocast and tracing; the last goes first.
         self.saved_tensor_hooks: tuple[tuple[Callable[..., Any], Callable[..., Any]], ...] = ()
         self.running_node: Any = None  # The graph node whose backward is running.
         self.running_walk: Any = None  # The backward pass that it is a part of.

@@ -143,7 +143,9 @@ def _produce(
         try:
             computed = backend.call(_compute, op, backend, arrays, specs)
         except MemoryError:
-            raise out_of_host_memory(sum(t._data.nbytes for t in results if t is not None)) from None
+            raise out_of_host_memory(
+                sum(t._data.nbytes for t in results if t is not None)
+            ) from None
         for index, array in enumerate(computed):
             if results[index] is None:
                 results[index] = adopt(array, specs[index].dtype, backend)
@@ -230,7 +232,11 @@ def _compute(
                 array = array.transpose(spec.order)
         if array.shape != shape and spec.compute is None:
             raise AssertionError(f"{op.name} made shape {array.shape}; its rule says {shape}")
-        if array.shape != shape or array.dtype != spec.dtype._numpy or not _fresh(xp, array, inputs):
+        if (
+            array.shape != shape
+            or array.dtype != spec.dtype._numpy
+            or not _fresh(xp, array, inputs)
+        ):
             values, array = array, backend.empty(shape, spec.dtype._numpy)
             xp.assign(array, values)
         inputs.append(array)

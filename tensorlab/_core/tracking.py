@@ -77,7 +77,9 @@ class Plan:
             return lambda args, results: (
                 read(args[at]) if isinstance(args[at], TensorBase) else None
             )
-        return lambda args, results: read(args[at]) if isinstance(args[at], TensorBase) else args[at]
+        return lambda args, results: (
+            read(args[at]) if isinstance(args[at], TensorBase) else args[at]
+        )
 
 
 class SavedList(list[Any]):

@@ -66,7 +66,8 @@ def check_writable(target: Tensor, op: str, recording: bool) -> None:
         )
     if 0 in data.strides and data.size:
         spread = zip(data.shape, data.strides, strict=True)
-        if op not in _ANY_LAYOUT and any(size > 1 and not stride for size, stride in spread):
+        overlaps = any(size > 1 and not stride for size, stride in spread)
+        if overlaps and op != "fill":  # Filling gives every element the same value anyway.
             raise RuntimeError(
                 f"{op}: unsupported operation: more than one element of the written-to tensor "
                 "refers to a single memory location. Please clone() the tensor first."
@@ -90,9 +91,6 @@ def check_writable(target: Tensor, op: str, recording: bool) -> None:
         )
 
 
-_ANY_LAYOUT = ("fill", "zero")  # Every element gets the same value, so overlap does no harm.
-
-
 def _check_fits(target: Tensor, shape: Shape | None, element: dtype, op: str) -> None:
     if shape != target._data.shape:
         raise RuntimeError(
@@ -105,7 +103,7 @@ def _check_fits(target: Tensor, shape: Shape | None, element: dtype, op: str) ->
         )
 
 
-def _is_recording(target: Tensor, args: Sequence[Any]) -> bool:
+def is_recording(target: Tensor, args: Sequence[Any]) -> bool:
     if not modes.grad_enabled:
         return False
     view = target._view
@@ -135,7 +133,7 @@ def apply_into(target: Tensor, op: type[Primitive], *args: Any) -> Tensor:
         settle_devices(op.name, (target, *args))
     spec: Spec = rule_of(op, args)
     _check_fits(target, spec.shape, spec.dtype, op.name)
-    recording = _is_recording(target, args)
+    recording = is_recording(target, args)
     check_writable(target, op.name, recording)
     if recording:
         args = _as_they_were(target, op, args)
@@ -206,9 +204,9 @@ def in_place(function: Function, primitive: type[Primitive] | None = None) -> Fu
                 modes.interceptors = outer
             if wrote:
                 return input
-            if not _is_recording(input, (result,)):
+            if not is_recording(input, (result,)):
                 return _store(input, result, name)
-        recording = _is_recording(input, (*args, *kwargs.values()))
+        recording = is_recording(input, (*args, *kwargs.values()))
         check_writable(input, name, recording)
         return _store(input, function(input.clone() if recording else input, *args, **kwargs), name)
 
@@ -241,7 +239,7 @@ def _fill_out(op: str, result: Any, out: Any) -> Any:
     pairs = list(zip(result, out, strict=True)) if several else [(result, out)]
     for value, target in pairs:
         expect_tensor(target, op, "out")
-        if _is_recording(target, (value,)):
+        if is_recording(target, (value,)):
             raise RuntimeError(
                 f"{op}(): functions with out=... arguments don't support automatic "
                 "differentiation, but one of the arguments requires grad."

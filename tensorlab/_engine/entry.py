@@ -70,7 +70,9 @@ def grad(
         found = [walk.captured[e[0]][e[1]] if e[0] in walk.captured else None for e in targets]
         for index, (_, _, shape, element, backend) in enumerate(targets):
             if found[index] is None and materialize_grads:
-                found[index] = allocate(backend, shape, element).zero_().requires_grad_(create_graph)
+                found[index] = (
+                    allocate(backend, shape, element).zero_().requires_grad_(create_graph)
+                )
             elif found[index] is None and not allow_unused:
                 raise RuntimeError(
                     f"The differentiated Tensor at index {index} appears to not have been used in "

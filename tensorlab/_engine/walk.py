@@ -27,7 +27,9 @@ class Walk:
     unless the pass `accumulates` them into `.grad`.
     """
 
-    def __init__(self, targets: Sequence[Edge] | None, accumulates: bool, keeps_graph: bool) -> None:
+    def __init__(
+        self, targets: Sequence[Edge] | None, accumulates: bool, keeps_graph: bool
+    ) -> None:
         self.targets = None if targets is None else {edge[0] for edge in targets}
         self.accumulates, self.keeps_graph = accumulates, keeps_graph
         self.captured: dict[Node, Gradients] = {}

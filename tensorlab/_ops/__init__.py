@@ -1,0 +1,1 @@
+"""The ops, a family to a package. Each package's `__all__` joins the top-level namespace."""

@@ -1,0 +1,3 @@
+"""Tensors made from nothing."""
+
+__all__: list[str] = []

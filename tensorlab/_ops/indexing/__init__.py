@@ -1,0 +1,3 @@
+"""Reading and writing chosen elements."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Matrix products and factorisations."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The ops that neural networks are made of."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Ops that fold dimensions away, and running folds."""
+
+__all__: list[str] = []

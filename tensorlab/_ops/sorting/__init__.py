@@ -1,0 +1,3 @@
+"""Ops that order or count elements."""
+
+__all__: list[str] = []

@@ -1,0 +1,5 @@
+"""The methods of `Tensor` that come from `_ops/creation`."""
+
+
+class CreationMethods:
+    __slots__ = ()

@@ -1,0 +1,66 @@
+"""The one tensor class."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorlab._base.devices import DeviceLike
+from tensorlab._core.tensor_base import alias, constructor
+from tensorlab._tensor.autograd import AutogradMethods
+from tensorlab._tensor.creation import CreationMethods
+from tensorlab._tensor.indexing import IndexingMethods
+from tensorlab._tensor.legacy import construct
+from tensorlab._tensor.linalg import LinalgMethods
+from tensorlab._tensor.metadata import MetadataMethods
+from tensorlab._tensor.nn import NnMethods
+from tensorlab._tensor.operators import Operators
+from tensorlab._tensor.placement import PlacementMethods
+from tensorlab._tensor.pointwise import PointwiseMethods
+from tensorlab._tensor.protocols import Protocols
+from tensorlab._tensor.random import RandomMethods
+from tensorlab._tensor.reductions import ReductionMethods
+from tensorlab._tensor.shape import ShapeMethods
+from tensorlab._tensor.sorting import SortingMethods
+
+
+class Tensor(
+    Operators,
+    PointwiseMethods,
+    ReductionMethods,
+    LinalgMethods,
+    ShapeMethods,
+    IndexingMethods,
+    SortingMethods,
+    CreationMethods,
+    RandomMethods,
+    NnMethods,
+    PlacementMethods,
+    AutogradMethods,
+    Protocols,
+    MetadataMethods,
+):
+    """An array with a dtype, a device and, if it needs a gradient, a history.
+
+    `Tensor([1, 2], device="cuda")` holds data and `Tensor(2, 3)` is uninitialised; both have the
+    default float dtype. `tensorlab.tensor` is the constructor that infers one.
+    """
+
+    __module__ = "tensorlab"
+    __slots__ = ()
+
+    __hash__ = object.__hash__  # `==` compares elements, but a tensor is a key by identity.
+
+    def __new__(cls, *args: Any, device: DeviceLike | None = None, **kwargs: Any) -> Any:
+        made = construct(args, None, device, **kwargs)
+        if cls is not Tensor:
+            made.__class__ = cls
+        return made
+
+    def as_subclass(self, cls: type[Any]) -> Any:
+        """The same memory and history, as an instance of a subclass."""
+        twin = self.view(self.shape) if self.requires_grad else alias(self)
+        twin.__class__ = cls
+        return twin
+
+
+constructor.tensor_class = Tensor

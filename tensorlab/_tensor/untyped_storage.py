@@ -1,0 +1,86 @@
+"""A tensor's memory as the user sees it: a run of bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tensorlab._backends.registry import backend_for
+from tensorlab._base import devices
+from tensorlab._base.dtypes import uint8
+from tensorlab._base.modes import modes
+from tensorlab._base.shapes import as_ints, check_shape, dense_strides, extent
+from tensorlab._core.graph import needs_grad
+from tensorlab._core.tensor_base import Geometry, alias_as, allocate, geometry_of, take_memory
+
+if TYPE_CHECKING:
+    from tensorlab._tensor import Tensor
+
+
+class UntypedStorage:
+    """The bytes under a tensor and all of its views."""
+
+    __module__ = "tensorlab"
+
+    def __init__(self, size: int = 0, *, device: devices.DeviceLike | None = None) -> None:
+        self._bytes = allocate(backend_for(device), check_shape((size,)), uint8)
+
+    @classmethod
+    def _of(cls, tensor: Tensor) -> UntypedStorage:
+        storage = cls.__new__(cls)
+        storage._bytes = alias_as(tensor, Geometry((tensor._storage.nbytes,), (1,), 0, uint8))
+        return storage
+
+    @property
+    def device(self) -> devices.device:
+        return self._bytes.device
+
+    def nbytes(self) -> int:
+        return self._bytes.numel()
+
+    size = __len__ = nbytes
+
+    def data_ptr(self) -> int:
+        return self._bytes.data_ptr()
+
+    def is_pinned(self) -> bool:
+        return self._bytes.is_pinned()
+
+    def tolist(self) -> list[int]:
+        return self._bytes.tolist()
+
+    def __repr__(self) -> str:
+        return f"[torch.storage.UntypedStorage(device={self.device}) of size {self.nbytes()}]"
+
+
+def set_(
+    input: Tensor,
+    source: Tensor | UntypedStorage | None = None,
+    storage_offset: int = 0,
+    size: Sequence[int] | None = None,
+    stride: Sequence[int] | None = None,
+) -> Tensor:
+    """Point this tensor at another's memory, or at a storage; with no source, make it empty."""
+    if modes.grad_enabled and needs_grad(input):
+        raise RuntimeError("set_ has no gradient; call it under `with torch.no_grad():`")
+    if source is None:
+        source = allocate(input._storage.backend, (0,), input._dtype)
+    donor = source._bytes if isinstance(source, UntypedStorage) else source
+    if donor._storage.backend is not input._storage.backend:
+        raise RuntimeError(f"set_: a tensor on {input.device} cannot use memory on {donor.device}")
+    room = donor._storage.nbytes // input._dtype.itemsize
+    if donor is source and donor._dtype is not input._dtype:
+        raise RuntimeError(f"set_: cannot set a tensor of {input._dtype} to one of {donor._dtype}")
+    if donor is source and size is None:
+        geometry = geometry_of(donor)
+    else:
+        shape = (room - storage_offset,) if size is None else check_shape(as_ints(size))
+        strides = as_ints(stride, "stride") if stride else dense_strides(shape)
+        if len(strides) != len(shape) or min((storage_offset, *strides)) < 0:
+            raise RuntimeError(f"set_: strides {strides} or the offset do not suit size {shape}")
+        if 0 not in shape and storage_offset + extent(shape, strides) > room:
+            raise RuntimeError(f"set_: size {shape} is out of bounds for {room} elements")
+        geometry = Geometry(shape, strides, storage_offset, input._dtype)
+    take_memory(input, alias_as(donor, geometry))
+    input._view = None
+    return input

@@ -1,0 +1,20 @@
+import pytest
+
+import tensorlab
+
+
+@pytest.fixture
+def gpus():
+    """Two simulated GPUs with nothing on them."""
+    with tensorlab.cuda.simulate(2):
+        yield
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the exhaustive tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--full"):
+        config.hook.pytest_deselected(items=[t for t in items if t.get_closest_marker("full")])
+        items[:] = [test for test in items if not test.get_closest_marker("full")]
