@@ -96,6 +96,10 @@ class Card(Gpu):
     def wait(self, watched: bool) -> Span | None:
         return self.queue.wait(watched)
 
+    def block_size(self, block: Any) -> int:
+        """What a block adds to `allocated`. Ask before its release, which may merge it."""
+        return 0 if block is None else block.size
+
     @abstractmethod
     def new_queue(self, priority: int) -> Queue:
         """A stream that does not synchronise with the default one."""
@@ -148,4 +152,6 @@ class Card(Gpu):
                 " between live tensors."
             )
         sentences.append("Delete tensors that are no longer needed, or use a smaller batch.")
-        return OutOfMemoryError(" ".join(sentences))
+        error = OutOfMemoryError(" ".join(sentences))
+        vars(error)["_request"] = self.label, nbytes  # For the lab to explain.
+        return error
