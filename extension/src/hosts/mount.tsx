@@ -1,0 +1,59 @@
+/** Draws a snapshot into an element. Every host comes through here. */
+
+import { render } from "preact";
+import graphStyle from "../../style/graph.css";
+import viewStyle from "../../style/views.css";
+import { ChoicesContext, SnapshotContext, type Choices } from "../parts/hooks";
+import { Empty } from "../parts/labels";
+import { VERSION, type Layout, type Snapshot } from "../snapshot";
+import { CellLine, Dashboard, View } from "../views/Dashboard";
+
+const style = document.createElement("style");
+style.textContent = viewStyle + graphStyle;
+
+// On the global object, because a cell's live widget hands over to its saved output, which
+// another copy of this code draws.
+const page = globalThis as { tensorlabChoices?: Map<string, Choices> };
+const choicesByCell = (page.tensorlabChoices ??= new Map());
+const choicesByElement = new WeakMap<HTMLElement, Choices>();
+
+function choicesFor(element: HTMLElement, { id }: Snapshot): Choices {
+  const choices = (id ? choicesByCell.get(id) : choicesByElement.get(element)) ?? new Map();
+  if (id) choicesByCell.set(id, choices);
+  else choicesByElement.set(element, choices);
+  return choices;
+}
+
+function Content({ snapshot, layout }: { snapshot: Snapshot; layout: Layout }) {
+  if (snapshot.version !== VERSION) {
+    return (
+      <Empty title="This comes from another version of tensorlab">
+        Install the same version for the kernel and for JupyterLab, and run the cell again.
+      </Empty>
+    );
+  }
+  if (layout === "dashboard") return <Dashboard />;
+  if (layout === "line" || layout === "open-line") {
+    return <CellLine openAtFirst={layout === "open-line"} />;
+  }
+  return <View name={layout} />;
+}
+
+export function show(element: HTMLElement, snapshot: Snapshot, layout: Layout): void {
+  if (!style.isConnected) document.head.append(style);
+  render(
+    // The attribute keeps JupyterLab's single-key shortcuts from taking the views' keys.
+    <div class="tl-root" data-lm-suppress-shortcuts="true">
+      <SnapshotContext.Provider value={snapshot}>
+        <ChoicesContext.Provider value={choicesFor(element, snapshot)}>
+          <Content snapshot={snapshot} layout={layout} />
+        </ChoicesContext.Provider>
+      </SnapshotContext.Provider>
+    </div>,
+    element,
+  );
+}
+
+export function clear(element: HTMLElement): void {
+  render(null, element);
+}

@@ -1,0 +1,156 @@
+/** The JupyterLab extension: it joins each notebook's feed to the panel, gauge and gutters. */
+
+import {
+  ILayoutRestorer,
+  type JupyterFrontEnd,
+  type JupyterFrontEndPlugin,
+} from "@jupyterlab/application";
+import { ICommandPalette, InputDialog, Notification } from "@jupyterlab/apputils";
+import { INotebookTracker, type NotebookPanel } from "@jupyterlab/notebook";
+import { IRenderMimeRegistry } from "@jupyterlab/rendermime";
+import { ISettingRegistry } from "@jupyterlab/settingregistry";
+import { IStatusBar } from "@jupyterlab/statusbar";
+import styleSheet from "../../style/jupyterlab.css";
+import { serveJumps } from "../jump";
+import { Feed } from "./feed";
+import { Gauge } from "./gauge";
+import { markCells } from "./gutter";
+import { savedViews } from "./output";
+import { Panel } from "./panel";
+import { reveal } from "./reveal";
+import { createSwitch } from "./switch";
+
+const ID = "tensorlab-jupyterlab:plugin";
+const OPEN_PANEL = "tensorlab:open-panel";
+const TOGGLE = "tensorlab:toggle";
+const RESET = "tensorlab:reset";
+const SIMULATE = "tensorlab:simulate";
+const REPORT = "tensorlab:report";
+const RANK_BEFORE_HTML = 0;
+
+/** Run a `%tensorlab` command, and tell the user if it fails. */
+async function command(feed: Feed | null, line: string, success?: string): Promise<void> {
+  try {
+    await feed?.magic(line);
+    if (success) Notification.success(success, { autoClose: 4000 });
+  } catch (error) {
+    Notification.error(`tensorlab: ${(error as Error).message}`, { autoClose: 10_000 });
+  }
+}
+
+const toggle = (feed: Feed | null) => command(feed, feed?.recording ? "off" : "on");
+
+function addCommands(
+  { commands, shell }: JupyterFrontEnd,
+  panel: Panel,
+  current: () => Feed | null,
+) {
+  const isEnabled = () => Boolean(current()?.kernel);
+  commands.addCommand(OPEN_PANEL, {
+    label: "Show the tensorlab Panel",
+    execute: () => shell.activateById(panel.id),
+  });
+  commands.addCommand(TOGGLE, {
+    label: "Watch Tensors in This Notebook",
+    isEnabled,
+    isToggled: () => current()?.recording ?? false,
+    execute: () => toggle(current()),
+  });
+  commands.addCommand(RESET, {
+    label: "Reset the tensorlab Recording",
+    isEnabled,
+    execute: () => command(current(), "reset"),
+  });
+  commands.addCommand(SIMULATE, {
+    label: "Simulate GPUs…",
+    isEnabled,
+    async execute() {
+      const label = "Such as 2, 4xA100 or 2xT4:512MiB";
+      const { value } = await InputDialog.getText({ title: "Simulate GPUs", label, text: "2xT4" });
+      if (value) await command(current(), `simulate ${value}`);
+    },
+  });
+  commands.addCommand(REPORT, {
+    label: "Save a tensorlab Report…",
+    isEnabled,
+    async execute() {
+      const { value } = await InputDialog.getText({ title: "Save a report", text: "report.html" });
+      if (value) await command(current(), `report ${value}`, `Saved ${value}`);
+    },
+  });
+}
+
+async function activate(
+  app: JupyterFrontEnd,
+  notebooks: INotebookTracker,
+  renderers: IRenderMimeRegistry,
+  registry: ISettingRegistry,
+  palette: ICommandPalette | null,
+  statusBar: IStatusBar | null,
+  restorer: ILayoutRestorer | null,
+): Promise<void> {
+  document.head.appendChild(document.createElement("style")).textContent = styleSheet;
+  renderers.addFactory(savedViews, RANK_BEFORE_HTML);
+
+  const feeds = new WeakMap<NotebookPanel, Feed>();
+  const current = () => (notebooks.currentWidget && feeds.get(notebooks.currentWidget)) ?? null;
+  const panel = new Panel(() => void command(current(), "on"));
+  const gauge = new Gauge(() => void app.commands.execute(OPEN_PANEL));
+  app.shell.add(panel, "right", { rank: 500 });
+  restorer?.add(panel, panel.id);
+  statusBar?.registerStatusItem(ID, { item: gauge, align: "right", rank: 100 });
+  addCommands(app, panel, current);
+  for (const id of [OPEN_PANEL, TOGGLE, RESET, SIMULATE, REPORT]) {
+    palette?.addItem({ command: id, category: "tensorlab" });
+  }
+
+  const settings = await registry.load(ID);
+  const isSet = (name: string) => settings.get(name).composite === true;
+  const followCurrent = () => {
+    panel.follow(current());
+    gauge.follow(isSet("memoryGauge") ? current() : null);
+  };
+  const refresh = (notebook: NotebookPanel) => {
+    const feed = feeds.get(notebook)!;
+    markCells(notebook.content, feed.recording && isSet("gutterMarks") ? feed.snapshot : null);
+    if (feed === current()) followCurrent();
+  };
+  const adopt = (notebook: NotebookPanel) => {
+    // A notebook that opened before this extension has its own copy of the renderers.
+    notebook.content.rendermime.addFactory(savedViews, RANK_BEFORE_HTML);
+    const feed = new Feed(notebook);
+    feeds.set(notebook, feed);
+    feed.changed.connect(() => refresh(notebook), notebook);
+    feed.foundBare.connect(() => {
+      const isPython = notebook.model?.defaultKernelLanguage === "python";
+      if (isPython && isSet("turnOnAtStart")) void command(feed, "on");
+    });
+    const control = createSwitch(feed, () => void toggle(feed));
+    if (!notebook.toolbar.insertAfter("spacer", "tensorlab", control)) {
+      notebook.toolbar.addItem("tensorlab", control);
+    }
+    followCurrent();
+  };
+  notebooks.forEach(adopt);
+  notebooks.widgetAdded.connect((_, notebook) => adopt(notebook));
+  notebooks.currentChanged.connect(followCurrent);
+  settings.changed.connect(() => notebooks.forEach(refresh));
+
+  serveJumps((from, site) => {
+    const notebook = notebooks.find(({ node }) => node.contains(from)) ?? notebooks.currentWidget;
+    if (!notebook) return;
+    app.shell.activateById(notebook.id);
+    void reveal(notebook, site);
+  });
+}
+
+const plugin: JupyterFrontEndPlugin<void> = {
+  id: ID,
+  description: "Shows where a notebook's tensors are, what they cost and how gradients flow.",
+  autoStart: true,
+  requires: [INotebookTracker, IRenderMimeRegistry, ISettingRegistry],
+  optional: [ICommandPalette, IStatusBar, ILayoutRestorer],
+  activate,
+};
+
+export default plugin;

@@ -1,0 +1,38 @@
+import type { ComponentChildren } from "preact";
+import { useState } from "preact/hooks";
+
+const ROW_HEIGHT = 22;
+const SPARE_ROWS = 12;
+
+interface Props<Row> {
+  label: string;
+  rows: Row[];
+  visibleRows: number;
+  keyOf: (row: Row) => string;
+  draw: (row: Row) => ComponentChildren;
+}
+
+/** A scrolling list that has elements only for the rows in sight. */
+export function VirtualList<Row>({ label, rows, visibleRows, keyOf, draw }: Props<Row>) {
+  const [top, setTop] = useState(0);
+  const first = Math.max(0, Math.min(top, rows.length - visibleRows) - SPARE_ROWS);
+  return (
+    <div
+      class="tl-list"
+      style={{ maxHeight: visibleRows * ROW_HEIGHT }}
+      onScroll={(event) => setTop(Math.floor(event.currentTarget.scrollTop / ROW_HEIGHT))}
+    >
+      <div
+        role="list"
+        aria-label={label}
+        style={{ height: rows.length * ROW_HEIGHT, paddingTop: first * ROW_HEIGHT }}
+      >
+        {rows.slice(first, first + visibleRows + 2 * SPARE_ROWS).map((row) => (
+          <div key={keyOf(row)} role="listitem" class="tl-row" style={{ height: ROW_HEIGHT }}>
+            {draw(row)}
+          </div>
+        ))}
+      </div>
+    </div>
+  );
+}

@@ -1,0 +1,132 @@
+import type { FunctionComponent } from "preact";
+import * as format from "../format";
+import { Graph } from "../graph/Graph";
+import { useChoice, useSnapshot } from "../parts/hooks";
+import { Chevron, DeviceName } from "../parts/labels";
+import type { ViewName } from "../snapshot";
+import { FindingList, Findings } from "./Findings";
+import { Memory } from "./Memory";
+import { Placement } from "./Placement";
+import { Transfers } from "./Transfers";
+
+type Tab = ViewName | "overview";
+
+const VIEWS: Record<ViewName, FunctionComponent<{ brief?: boolean }>> = {
+  placement: Placement,
+  memory: Memory,
+  transfers: Transfers,
+  graph: Graph,
+  findings: Findings,
+};
+const TITLES: Record<Tab, string> = {
+  overview: "Overview",
+  placement: "Placement",
+  memory: "Memory",
+  transfers: "Transfers",
+  graph: "Graph",
+  findings: "Findings",
+};
+const TABS = Object.keys(TITLES) as Tab[];
+const MOST_FINDINGS_UNDER_A_CELL = 3;
+
+export function View({ name, brief }: { name: ViewName; brief?: boolean }) {
+  const Component = VIEWS[name];
+  return (
+    <div class={brief ? "tl-view tl-brief" : "tl-view"} data-view={name}>
+      <Component brief={brief} />
+    </div>
+  );
+}
+
+export function Dashboard() {
+  const { findings } = useSnapshot();
+  const [tab, setTab] = useChoice<Tab>("tab", "overview");
+  const onKeyDown = (event: KeyboardEvent) => {
+    const direction = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (!direction) return;
+    const index = (TABS.indexOf(tab) + direction + TABS.length) % TABS.length;
+    setTab(TABS[index]);
+    ((event.currentTarget as HTMLElement).children[index] as HTMLElement).focus();
+  };
+  return (
+    <div class="tl-dashboard">
+      <div class="tl-tabs" role="tablist" aria-label="tensorlab views" onKeyDown={onKeyDown}>
+        {TABS.map((each) => (
+          <button
+            role="tab"
+            aria-selected={each === tab}
+            tabIndex={each === tab ? 0 : -1}
+            onClick={() => setTab(each)}
+          >
+            {TITLES[each]}
+            {each === "findings" && findings.length > 0 && (
+              <span class={`tl-badge tl-${findings[0].severity}`}>{findings.length}</span>
+            )}
+          </button>
+        ))}
+      </div>
+      <div role="tabpanel" aria-label={TITLES[tab]}>
+        {tab === "overview" ? <Overview open={setTab} /> : <View key={tab} name={tab} />}
+      </div>
+    </div>
+  );
+}
+
+function Overview({ open }: { open(tab: Tab): void }) {
+  return (
+    <div class="tl-overview">
+      {(["placement", "memory", "transfers", "graph"] as const).map((name) => (
+        <section style={{ gridArea: name }}>
+          <button class="tl-heading" title={`Open ${TITLES[name]}`} onClick={() => open(name)}>
+            {name === "graph" ? "Backward graph" : TITLES[name]}
+            <Chevron open={false} />
+          </button>
+          <View name={name} brief />
+        </section>
+      ))}
+    </div>
+  );
+}
+
+/** One quiet line that opens into the dashboard. */
+export function CellLine({ openAtFirst }: { openAtFirst: boolean }) {
+  const { headline, findings, running } = useSnapshot();
+  const [open, setOpen] = useChoice("line", openAtFirst);
+  const { memory, transfers, nodes } = headline;
+  const serious = findings.filter((finding) => finding.severity !== "hint");
+  return (
+    <>
+      <button class="tl-headline" aria-expanded={open} onClick={() => setOpen(!open)}>
+        <span class="tl-key">
+          <Chevron open={open} />
+          tensorlab
+          {running && <i class="tl-live" title="Updating while the cell runs" />}
+        </span>
+        {memory.map(({ device, change }) => (
+          <span class="tl-key">
+            <DeviceName name={device} /> <b>{format.change(change)}</b>
+          </span>
+        ))}
+        {transfers.count > 0 && (
+          <span>
+            {format.plural(transfers.count, "transfer")} <b>{format.bytes(transfers.bytes)}</b>
+          </span>
+        )}
+        {nodes > 0 && (
+          <span>
+            graph <b>{format.plural(nodes, "node")}</b>
+          </span>
+        )}
+        {findings.length > 0 && (
+          <span class={`tl-severity tl-${findings[0].severity}`}>
+            {format.plural(findings.length, "finding")}
+          </span>
+        )}
+      </button>
+      {serious.length > 0 && (
+        <FindingList findings={serious.slice(0, MOST_FINDINGS_UNDER_A_CELL)} />
+      )}
+      {open && <Dashboard />}
+    </>
+  );
+}

@@ -1,0 +1,203 @@
+import { useMemo, useState } from "preact/hooks";
+import * as format from "../format";
+import { Chart } from "../parts/Chart";
+import { useChoice, useSnapshot } from "../parts/hooks";
+import { DeviceHeading, Empty, SiteLink, Swatch } from "../parts/labels";
+import { Table, type Column } from "../parts/Table";
+import type { CellMemory, Holder, Memory as MemoryData, Track } from "../snapshot";
+import { kindColour, memoryPlot } from "./memoryPlot";
+
+const KIND_LABELS = ["Parameters", "Gradients", "Optimizer state", "Saved activations", "Other"];
+
+type Moment = "peak" | "latest" | number;
+
+export function Memory({ brief }: { brief?: boolean }) {
+  const { memory } = useSnapshot();
+  const [zoomed, setZoomed] = useChoice("recent", false);
+  if (!memory.tracks.length) {
+    return (
+      <Empty title="No GPU memory is in use">
+        Put something on a GPU, as in <code>model.cuda()</code>.
+      </Empty>
+    );
+  }
+  return (
+    <>
+      <div class="tl-legend">
+        {KIND_LABELS.map((label, kind) => (
+          <Swatch colour={kindColour(kind)}>{label}</Swatch>
+        ))}
+        <Swatch colour="var(--tl-quiet)" look="tl-dashes">
+          Reserved
+        </Swatch>
+        {!brief && memory.tracks.some((track) => track.recent) && (
+          <span class="tl-segments tl-end" role="group" aria-label="Range">
+            <button
+              aria-pressed={!zoomed}
+              title="The top of each stretch"
+              onClick={() => setZoomed(false)}
+            >
+              All
+            </button>
+            <button
+              aria-pressed={zoomed}
+              title="Every change, lately"
+              onClick={() => setZoomed(true)}
+            >
+              Recent
+            </button>
+          </span>
+        )}
+      </div>
+      <div class="tl-tracks">
+        {memory.tracks.map((track) => (
+          <DeviceMemory key={track.device} track={track} zoomed={zoomed} brief={brief} />
+        ))}
+      </div>
+      {!brief && memory.cells.length > 0 && <Cells memory={memory} />}
+    </>
+  );
+}
+
+function DeviceMemory({
+  track,
+  zoomed,
+  brief,
+}: {
+  track: Track;
+  zoomed: boolean;
+  brief?: boolean;
+}) {
+  const { memory, devices } = useSnapshot();
+  const [moment, setMoment] = useState<Moment>("peak");
+  const device = devices.find(({ name }) => name === track.device)!;
+  const samples = (zoomed && track.recent) || track.samples;
+  const ticks = samples.map(([tick]) => tick);
+  const last = ticks[ticks.length - 1];
+  const tick = moment === "peak" ? track.peak.tick : moment === "latest" ? last : moment;
+  const options = useMemo(
+    () =>
+      memoryPlot({
+        track,
+        samples,
+        memory,
+        capacity: device.capacity,
+        picked: brief ? null : tick,
+      }),
+    [samples, tick],
+  );
+  const pick = (x: number) => setMoment(Math.max(ticks[0], Math.min(Math.floor(x), last)));
+  const step = (direction: number) =>
+    setMoment(
+      (direction < 0 ? ticks.findLast((t) => t < tick) : ticks.find((t) => t > tick)) ?? tick,
+    );
+  return (
+    <section class="tl-track">
+      <DeviceHeading device={device} />
+      <Chart
+        label={`Memory on ${device.name}: peak ${format.bytes(track.peak.bytes)}`}
+        height={brief ? 130 : 200}
+        options={options}
+        onPick={brief ? undefined : pick}
+        onStep={brief ? undefined : step}
+      />
+      {!brief && <Alive track={track} moment={moment} tick={tick} setMoment={setMoment} />}
+    </section>
+  );
+}
+
+function holdersAt({ peak, held_from, lifetimes }: Track, tick: number): Holder[] | null {
+  if (tick === peak.tick) return peak.holders;
+  if (tick < held_from) return null;
+  const alive = lifetimes
+    .filter(([from, until]) => from <= tick && (until === null || tick < until))
+    .map(([, , kind, site, count, bytes]) => ({ kind, site, count, bytes }));
+  return [...format.groupBy(alive, ({ site, kind }) => `${site} ${kind}`).values()]
+    .map((members) => ({
+      ...members[0],
+      count: format.sum(members, (each) => each.count),
+      bytes: format.sum(members, (each) => each.bytes),
+    }))
+    .sort((a, b) => b.bytes - a.bytes);
+}
+
+const HOLDER_COLUMNS: Column<Holder>[] = [
+  { title: "Made at", wide: true, cell: ({ site }) => <SiteLink site={site} withCode /> },
+  {
+    title: "Kind",
+    cell: ({ kind }) => (
+      <Swatch colour={kindColour(kind)}>{KIND_LABELS[kind].split(" ")[0]}</Swatch>
+    ),
+  },
+  {
+    title: "Count",
+    minor: true,
+    figure: (row) => row.count,
+    cell: (row) => format.whole(row.count),
+  },
+  { title: "Size", figure: (row) => row.bytes, cell: (row) => format.bytes(row.bytes) },
+];
+
+interface AliveProps {
+  track: Track;
+  moment: Moment;
+  tick: number;
+  setMoment(moment: Moment): void;
+}
+
+function Alive({ track, moment, tick, setMoment }: AliveProps) {
+  const holders = holdersAt(track, tick);
+  return (
+    <>
+      <div class="tl-toolbar">
+        <span class="tl-segments" role="group" aria-label="Moment">
+          <button aria-pressed={moment === "peak"} onClick={() => setMoment("peak")}>
+            Peak
+          </button>
+          <button aria-pressed={moment === "latest"} onClick={() => setMoment("latest")}>
+            Latest
+          </button>
+        </span>
+        {holders && (
+          <span class="tl-moment">
+            {format.bytes(format.sum(holders, (holder) => holder.bytes))} alive
+          </span>
+        )}
+        <span class="tl-quiet tl-end tl-minor">Click the chart to pick a moment</span>
+      </div>
+      {holders ? (
+        <Table
+          label={`Alive on ${track.device}`}
+          columns={HOLDER_COLUMNS}
+          rows={holders}
+          limit={6}
+        />
+      ) : (
+        <p class="tl-note">
+          That moment is no longer held. Those above the underlined part of the axis are; Recent
+          zooms in on them.
+        </p>
+      )}
+    </>
+  );
+}
+
+function Cells({ memory }: { memory: MemoryData }) {
+  const figures = (device: string, figure: "change" | "peak"): Column<CellMemory> => ({
+    title: `${device} ${figure}`,
+    minor: figure === "peak",
+    figure: (cell) => cell.devices[device]?.[figure] ?? 0,
+    cell: ({ devices }) =>
+      device in devices &&
+      (figure === "peak" ? format.bytes : format.change)(devices[device][figure]),
+  });
+  const columns: Column<CellMemory>[] = [
+    {
+      title: "Cell",
+      wide: true,
+      cell: ({ site, label }) => (site === null ? label : <SiteLink site={site} withCode />),
+    },
+    ...memory.tracks.flatMap(({ device }) => [figures(device, "change"), figures(device, "peak")]),
+  ];
+  return <Table label="Memory by cell" columns={columns} rows={memory.cells.toReversed()} />;
+}

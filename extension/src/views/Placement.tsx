@@ -1,0 +1,239 @@
+import { useMemo, useState } from "preact/hooks";
+import * as format from "../format";
+import { useChoice, useSnapshot } from "../parts/hooks";
+import { Chevron, DeviceHeading, Empty, SiteLink } from "../parts/labels";
+import { VirtualList } from "../parts/VirtualList";
+import type { Device, TensorRow } from "../snapshot";
+import { flatten, tree, type Branch, type Order } from "./tensorTree";
+
+const MOST_CHILDREN_OPEN_AT_FIRST = 8;
+const MOST_SPLITS = 3;
+const GRADIENT_STATES = {
+  none: ["", ""],
+  wanted: ["∇", "Requires a gradient, and has none yet"],
+  held: ["∇", "Has a gradient"],
+  tracked: ["ƒ", "Computed in a graph, which it keeps alive"],
+};
+
+export function Placement({ brief }: { brief?: boolean }) {
+  const { devices, placement } = useSnapshot();
+  const [filter, setFilter] = useState("");
+  const [order, setOrder] = useChoice<Order>("order", "size");
+  const lanes = useMemo(() => {
+    const words = filter.toLowerCase().split(/\s+/).filter(Boolean);
+    const matching = placement.tensors.filter((tensor) => matches(tensor, words));
+    return format.groupBy(matching, (tensor) => tensor.device);
+  }, [placement, filter]);
+
+  if (!placement.tensors.length) {
+    return (
+      <Empty title="No tensors are alive">
+        Make one, as in <code>x = torch.ones(3, device="cuda")</code>.
+      </Empty>
+    );
+  }
+  return (
+    <>
+      {!brief && (
+        <div class="tl-toolbar">
+          <input
+            type="search"
+            placeholder="Filter tensors"
+            aria-label="Filter tensors by name, shape or dtype"
+            value={filter}
+            onInput={(event) => setFilter(event.currentTarget.value)}
+          />
+          <select
+            aria-label="Sort tensors"
+            value={order}
+            onChange={(event) => setOrder(event.currentTarget.value as Order)}
+          >
+            <option value="size">Largest first</option>
+            <option value="name">By name</option>
+            <option value="made">As defined</option>
+          </select>
+          <Changes />
+        </div>
+      )}
+      <Splits />
+      <div class="tl-lanes">
+        {devices.map((device) => (
+          <Lane
+            key={device.name}
+            device={device}
+            tensors={lanes.get(device.name)}
+            order={order}
+            filtered={filter !== ""}
+            visibleRows={brief ? 7 : 16}
+          />
+        ))}
+      </div>
+      {placement.omitted > 0 && (
+        <p class="tl-note">{format.plural(placement.omitted, "smaller tensor")} not listed.</p>
+      )}
+      {placement.incomplete && (
+        <p class="tl-note">Some containers were too large to search for names in full.</p>
+      )}
+    </>
+  );
+}
+
+function matches(tensor: TensorRow, words: string[]): boolean {
+  if (!words.length) return true;
+  const { path, aliases, shape, dtype, device, change } = tensor;
+  const text = [
+    path.join(""),
+    aliases,
+    shape?.join("x"),
+    shape?.join("×"),
+    dtype,
+    device,
+    change,
+  ].join(" ");
+  return words.every((word) => text.toLowerCase().includes(word));
+}
+
+function Changes() {
+  const { changes } = useSnapshot().placement;
+  if (!changes) return null;
+  return (
+    <span class="tl-changes">
+      <span class="tl-quiet">This cell</span>
+      {Object.entries(changes).map(([what, { count, bytes }]) => (
+        <span class="tl-key">
+          <i class={`tl-change tl-${what}`} />
+          {what} {format.whole(count)}
+          {count > 0 && <span class="tl-quiet">{format.bytes(bytes)}</span>}
+        </span>
+      ))}
+    </span>
+  );
+}
+
+/** A bar for each model or container whose tensors lie on more than one GPU. */
+function Splits() {
+  const { tensors } = useSnapshot().placement;
+  const splits = useMemo(() => {
+    const onGpus = tensors.filter((each) => each.device !== "cpu" && each.path[0][0] !== "(");
+    return [...format.groupBy(onGpus, (tensor) => tensor.path[0])]
+      .map(([name, members]) => ({
+        name,
+        parts: [...format.groupBy(members, (tensor) => tensor.device)]
+          .map(([device, rows]) => ({ device, bytes: format.sum(rows, (row) => row.counted) }))
+          .sort((a, b) => a.device.localeCompare(b.device)),
+      }))
+      .filter(({ parts }) => parts.length > 1);
+  }, [tensors]);
+  if (!splits.length) return null;
+  return (
+    <div class="tl-splits">
+      {splits.slice(0, MOST_SPLITS).map(({ name, parts }) => (
+        <>
+          <code class="tl-clip">{name}</code>
+          <div class="tl-split">
+            {parts.map(({ device, bytes }) => (
+              <span style={{ flexGrow: bytes, "--tl-colour": format.deviceColour(device) }}>
+                {device} <span class="tl-quiet">{format.bytes(bytes)}</span>
+              </span>
+            ))}
+          </div>
+        </>
+      ))}
+    </div>
+  );
+}
+
+interface LaneProps {
+  device: Device;
+  tensors?: TensorRow[];
+  order: Order;
+  filtered: boolean;
+  visibleRows: number;
+}
+
+function Lane({ device, tensors, order, filtered, visibleRows }: LaneProps) {
+  const [chosen, choose] = useChoice<Map<string, boolean> | null>(`open/${device.name}`, null);
+  const branches = useMemo(() => tree(tensors ?? [], order), [tensors, order]);
+  const isOpen = (branch: Branch) =>
+    chosen?.get(branch.key) ??
+    (filtered || (branch.depth === 0 && branch.children.length <= MOST_CHILDREN_OPEN_AT_FIRST));
+  const rows = useMemo(() => flatten(branches, isOpen), [branches, chosen, filtered]);
+  const toggle = (branch: Branch) => choose(new Map(chosen).set(branch.key, !isOpen(branch)));
+  return (
+    <section class="tl-lane" style={{ "--tl-colour": format.deviceColour(device.name) }}>
+      <DeviceHeading device={device} />
+      {!rows.length && <p class="tl-note">{filtered ? "Nothing matches." : "Nothing here."}</p>}
+      <VirtualList
+        label={`Tensors on ${device.name}`}
+        rows={rows}
+        visibleRows={visibleRows}
+        keyOf={(branch) => branch.key}
+        draw={(branch) =>
+          branch.children.length ? (
+            <GroupRow branch={branch} open={isOpen(branch)} toggle={() => toggle(branch)} />
+          ) : (
+            <TensorLine branch={branch} />
+          )
+        }
+      />
+    </section>
+  );
+}
+
+function indent(branch: Branch) {
+  return { paddingLeft: 10 * branch.depth };
+}
+
+function GroupRow({ branch, open, toggle }: { branch: Branch; open: boolean; toggle(): void }) {
+  const [{ site, shape }] = branch.tensors;
+  return (
+    <>
+      <button class="tl-name" style={indent(branch)} aria-expanded={open} onClick={toggle}>
+        <Chevron open={open} />
+        <code class="tl-clip">{branch.label}</code>
+      </button>
+      <span class="tl-quiet tl-shape">
+        {shape && format.plural(branch.tensors.length, "tensor")}
+      </span>
+      <span class="tl-figure">{format.bytes(branch.bytes)}</span>
+      <SiteLink site={branch.tensors.every((tensor) => tensor.site === site) ? site : null} />
+    </>
+  );
+}
+
+function TensorLine({ branch }: { branch: Branch }) {
+  const [tensor] = branch.tensors;
+  const [glyph, meaning] = GRADIENT_STATES[tensor.gradient];
+  const shape = tensor.shape ? format.shape(tensor.shape) : "";
+  const names = [tensor.path.join(""), ...tensor.aliases];
+  const dtype = tensor.dtype.replace(/float(?=\d)/, "f").replace(/int(?=\d)/, "i");
+  return (
+    <>
+      <span class="tl-name" style={indent(branch)} title={names.join(" = ")}>
+        <i
+          class={`tl-change tl-${tensor.change ?? "unchanged"}`}
+          title={tensor.change ? `This cell ${tensor.change} it` : undefined}
+        />
+        <code class="tl-clip">{branch.label}</code>
+        <span class={`tl-gradient tl-${tensor.gradient}`} title={meaning}>
+          {glyph}
+        </span>
+        {names.length > 1 && <span class="tl-quiet tl-clip tl-alias">= {names[1]}</span>}
+      </span>
+      <span class="tl-shape" title={`${shape} ${tensor.dtype}`}>
+        {shape} <span class="tl-quiet">{dtype}</span>
+      </span>
+      {tensor.shares === null ? (
+        <span class="tl-figure">{format.bytes(tensor.counted)}</span>
+      ) : (
+        <span
+          class="tl-figure tl-quiet tl-clip"
+          title={`${format.bytes(tensor.bytes)} that it shares with ${tensor.shares}`}
+        >
+          ↪ {tensor.shares}
+        </span>
+      )}
+      <SiteLink site={tensor.site} />
+    </>
+  );
+}

@@ -1,0 +1,121 @@
+import * as format from "../format";
+import { useSnapshot } from "../parts/hooks";
+import { DeviceName, Empty, SiteLink, Timing } from "../parts/labels";
+import { Table, type Column } from "../parts/Table";
+import type { CopyRow, Timed, WaitRow } from "../snapshot";
+import { Timeline } from "./Timeline";
+
+const LINE: Column<Timed> = {
+  title: "Line",
+  wide: true,
+  cell: ({ site }) => <SiteLink site={site} withCode />,
+};
+const COUNT: Column<{ count: number }> = {
+  title: "Count",
+  figure: (row) => row.count,
+  cell: (row) => format.whole(row.count),
+};
+const TIME: Column<Timed> = {
+  title: "Time",
+  figure: (row) => row.seconds,
+  cell: (row) => <Timing modelled={row.modelled}>{format.seconds(row.seconds)}</Timing>,
+};
+const ROUTE: Column<CopyRow> = {
+  title: "Copy",
+  cell: ({ op, source, target }) => `${op === "copy" ? "" : `${op}: `}${source} → ${target}`,
+};
+const SIZE: Column<CopyRow> = {
+  title: "Size",
+  figure: (row) => row.bytes,
+  cell: (row) => format.bytes(row.bytes),
+};
+const BRIEF_COPY_COLUMNS = [LINE, ROUTE, { ...COUNT, minor: true }, SIZE, TIME];
+const COPY_COLUMNS: Column<CopyRow>[] = [
+  ...BRIEF_COPY_COLUMNS,
+  {
+    title: "Bandwidth",
+    minor: true,
+    figure: (row) => row.bytes / row.seconds,
+    cell: (row) => (
+      <Timing modelled={row.modelled}>{format.bandwidth(row.bytes, row.seconds)}</Timing>
+    ),
+  },
+  { title: "Host memory", minor: true, cell: (row) => row.host_memory },
+];
+const WAIT_COLUMNS: Column<WaitRow>[] = [
+  LINE,
+  { title: "Waits in", cell: (row) => row.op },
+  COUNT,
+  TIME,
+];
+
+export function Transfers({ brief }: { brief?: boolean }) {
+  const { transfers } = useSnapshot();
+  const { copies, waits, spans } = transfers;
+  if (!copies.length && !waits.length && !spans.length) {
+    return (
+      <Empty title="Nothing has been copied">
+        Move a tensor between devices, as in <code>x.to("cuda:1")</code>.
+      </Empty>
+    );
+  }
+  return (
+    <>
+      {spans.length > 0 && <Timeline transfers={transfers} brief={brief} />}
+      {copies.length > 0 && (
+        <Table
+          label="Copies by line"
+          columns={brief ? BRIEF_COPY_COLUMNS : COPY_COLUMNS}
+          rows={copies}
+          limit={brief ? 4 : 8}
+        />
+      )}
+      {!brief && (
+        <div class="tl-pair">
+          {waits.length > 0 && <Table label="Waits by line" columns={WAIT_COLUMNS} rows={waits} />}
+          {copies.length > 0 && <Matrix copies={copies} />}
+        </div>
+      )}
+    </>
+  );
+}
+
+/** Bytes sent from each device to each other. */
+function Matrix({ copies }: { copies: CopyRow[] }) {
+  const devices = [...new Set(copies.flatMap((row) => [row.source, row.target]))].sort();
+  const sent = (source: string, target: string) =>
+    format.sum(copies, (row) => (row.source === source && row.target === target ? row.bytes : 0));
+  const matrix = devices.map((source) => devices.map((target) => sent(source, target)));
+  const most = Math.max(1, ...matrix.flat());
+  return (
+    <div class="tl-table tl-matrix">
+      <table aria-label="Bytes from device to device">
+        <thead>
+          <tr>
+            <th>From ↓ to →</th>
+            {devices.map((device) => (
+              <th class="tl-figure">{device}</th>
+            ))}
+          </tr>
+        </thead>
+        <tbody>
+          {matrix.map((row, index) => (
+            <tr>
+              <th scope="row">
+                <DeviceName name={devices[index]} />
+              </th>
+              {row.map((bytes) => (
+                <td
+                  class="tl-figure"
+                  style={{ "--tl-share": `${bytes && 8 + (32 * bytes) / most}%` }}
+                >
+                  {bytes ? format.bytes(bytes) : <span class="tl-quiet">–</span>}
+                </td>
+              ))}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+    </div>
+  );
+}

@@ -1,0 +1,90 @@
+"""Follows which cell is running, and which file name IPython compiles it under."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+
+from tensorlab.lab._snapshots.sites import CellFile, cell_files
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+_CELL_MAGIC = re.compile(r"\s*%%tensorlab[ \t]*(?:\r?\n|$)")
+
+
+@dataclass(frozen=True)
+class RunningCell:
+    id: str | None  # The notebook's own, which only some front ends send.
+    label: str
+    file: str
+    asks_for_views: bool  # It starts with `%%tensorlab`.
+
+
+class Cells:
+    """Calls `started` and `ended` around each cell, but not for cells that a magic runs inside."""
+
+    def __init__(
+        self,
+        shell: InteractiveShell,
+        started: Callable[[RunningCell], None],
+        ended: Callable[[], None],
+    ) -> None:
+        self._shell, self._started, self._ended = shell, started, ended
+        self._depth = 0
+        self._next_count = shell.execution_count  # Inside a cell, IPython versions disagree on it.
+        self.running: RunningCell | None = None
+        shell.events.register("pre_run_cell", self._before)
+        shell.events.register("post_run_cell", self._after)
+        shell.input_transformers_cleanup.append(comment_out_cell_magic)
+
+        loading = shell.displayhook.exec_result  # That of the cell which says `%load_ext`.
+        if loading is not None and not loading.info.silent:
+            self._next_count = loading.execution_count or self._next_count
+            self._depth, self.running = 1, self._identify(loading.info)
+
+    def close(self) -> None:
+        self._shell.events.unregister("pre_run_cell", self._before)
+        self._shell.events.unregister("post_run_cell", self._after)
+        self._shell.input_transformers_cleanup.remove(comment_out_cell_magic)
+
+    def _before(self, info: Any) -> None:
+        self._depth += 1
+        cell = self._identify(info)
+        if self._depth == 1:
+            self.running = cell
+            self._started(cell)
+
+    def _after(self, result: Any) -> None:
+        # A blank cell has an end and no start.
+        if self._depth == 0 or (result is not None and not result.info.raw_cell.strip()):
+            return
+        self._depth -= 1
+        if self._depth == 0:
+            self._next_count = self._shell.execution_count
+            self.running = None
+            self._ended()
+
+    def _identify(self, info: Any) -> RunningCell:
+        source, outer = info.raw_cell, self.running
+        compiled = getattr(info, "transformed_cell", None) or source
+        file = self._shell.compile.get_code_name(source, compiled, self._next_count)
+        cell_id = outer.id if outer else getattr(info, "cell_id", None)
+        label = outer.label if outer else f"In[{self._next_count}]"
+        dropped = len(list(takewhile(str.isspace, source.splitlines(keepends=True))))
+        if outer:  # The body of a cell magic, such as `%%capture`.
+            dropped += cell_files[outer.file].lines_dropped + 1
+        cell_files.pop(file, None)  # The latest run comes last.
+        cell_files[file] = CellFile(cell_id, label, dropped)
+        return RunningCell(cell_id, label, file, _CELL_MAGIC.match(source) is not None)
+
+
+def comment_out_cell_magic(lines: list[str]) -> list[str]:
+    """Let the body of `%%tensorlab` run as an ordinary cell: same lines, result and errors."""
+    if not lines or not _CELL_MAGIC.fullmatch(lines[0]):
+        return lines
+    another_magic_follows = len(lines) > 1 and lines[1].startswith("%%")
+    return lines[1:] if another_magic_follows else [f"# {lines[0]}", *lines[1:]]

@@ -1,0 +1,217 @@
+"""`%tensorlab` and `%%tensorlab`."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from IPython.core.completer import SimpleCompletion, context_matcher
+from IPython.core.error import UsageError
+from IPython.display import display
+
+from tensorlab import lab
+from tensorlab._backends import registry
+from tensorlab._notebook.outputs import saved_view
+from tensorlab._notebook.session import Session
+from tensorlab.lab import _text
+from tensorlab.lab._hidden import free
+from tensorlab.lab._snapshots import Snapshots
+from tensorlab.lab._state import State
+from tensorlab.lab.sources import ENGINES
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+_CHECK_VALUES = "--check-values"
+_SAMPLE_SPECS = ("2xT4", "4xA100", "2xT4:512MiB")
+
+
+class Command(NamedTuple):
+    run: Callable[..., None]
+    argument: str  # As the help shows it; in brackets if it may be left out.
+    help: str
+    suggestions: tuple[str, ...] = ()
+
+
+class Magics:
+    """Registers the magics and their completion in a shell, until `close`."""
+
+    def __init__(self, shell: InteractiveShell) -> None:
+        if registry.simulate_if_no_gpus() is not None:
+            print(
+                f"tensorlab: no GPU was found, so this kernel has {registry.describe_gpus()}."
+                " Values are real; GPU times are modelled, and %timeit does not see them."
+            )
+        self._shell = shell
+        self._session = Session(shell)
+        self._dashboards: dict[str | None, Any] = {}
+        self._commands = self._list_commands()
+
+        def tensorlab(line: str, cell: str | None = None) -> None:
+            if cell is None:
+                self._run(line)
+            else:
+                self._run_cell(line, cell)
+
+        tensorlab.__doc__ = self._describe()
+        shell.register_magic_function(tensorlab, "line_cell")
+        shell.Completer.custom_matchers.append(self._complete)
+
+    def close(self) -> None:
+        self._session.close()
+        self._shell.Completer.custom_matchers.remove(self._complete)
+        for table in self._shell.magics_manager.magics.values():
+            table.pop("tensorlab", None)
+
+    def _list_commands(self) -> dict[str, Command]:
+        def view(name: str, text: Callable[[State], str], description: str) -> Command:
+            return Command(partial(self._show, name, text), "", description)
+
+        session = self._session
+        return {
+            "on": Command(
+                self._on,
+                f"[{_CHECK_VALUES}]",
+                "A live view under every cell that touches tensors; the option traces NaN and inf",
+                (_CHECK_VALUES,),
+            ),
+            "off": Command(session.turn_off, "", "Stop recording, so that the lab costs nothing"),
+            "dashboard": Command(self._dashboard, "", "All the views, kept up to date"),
+            "placement": view("placement", _text.placement, "Which tensors are on which device"),
+            "memory": view("memory", _text.memory, "Each GPU's memory over time"),
+            "transfers": view("transfers", _text.transfers, "Copies, kernels and waits"),
+            "graph": Command(self._graph, "EXPR", "A tensor's backward graph"),
+            "why": Command(self._why, "EXPR", "A tensor's origin, holders and gradient"),
+            "findings": view("findings", _text.findings, "Mistakes, each with its line and fix"),
+            "free": Command(self._free, "", "Release what only Out, _ or a traceback keeps"),
+            "simulate": Command(
+                self._simulate, "SPEC", "Fresh simulated GPUs, such as 4xA100", _SAMPLE_SPECS
+            ),
+            "engine": Command(
+                self._engine, "NAME", f"What to watch: {' or '.join(ENGINES)}", tuple(ENGINES)
+            ),
+            "report": Command(self._report, "FILE", "Write the views to one offline HTML file"),
+            "reset": Command(session.restart, "", "Forget what was recorded, and record afresh"),
+            "help": Command(lambda: print(self._describe()), "", "This text"),
+        }
+
+    def _describe(self) -> str:
+        rows = [("%tensorlab", "The same as `on`")]
+        rows += [
+            (f"%tensorlab {name} {it.argument}", it.help) for name, it in self._commands.items()
+        ]
+        rows += [("%%tensorlab", "The live views, opened, for this cell alone")]
+        width = max(len(usage) for usage, _ in rows)
+        lines = [f"{usage:{width}}  {description}" for usage, description in rows]
+        return "\n".join(
+            ["See where tensors are, what they cost and how gradients flow.", "", *lines]
+        )
+
+    def _run(self, line: str) -> None:
+        name, _, argument = line.strip().partition(" ")
+        if not name or name.startswith(("-", "#")):
+            name, argument = "on", line
+        if name not in self._commands:
+            guesses = difflib.get_close_matches(name, self._commands, 1)
+            advice = f"did you mean {guesses[0]!r}?" if guesses else "see `%tensorlab help`"
+            raise UsageError(f"%tensorlab has no command {name!r}; {advice}")
+        command = self._commands[name]
+        if command.argument != "EXPR":  # Python reads an expression's comment itself.
+            argument = f" {argument}".partition(" #")[0]
+        argument = argument.strip()
+        missing = not argument and command.argument.isupper()
+        if missing or (argument and not command.argument):
+            raise UsageError(f"write it as `{f'%tensorlab {name} {command.argument}'.strip()}`")
+        command.run(*[argument] if command.argument else [])
+
+    def _run_cell(self, line: str, body: str) -> None:
+        """A plain `%%tensorlab` never gets here: see `comment_out_cell_magic`."""
+        if line.strip():
+            raise UsageError(f"%%tensorlab takes no arguments; use `%tensorlab {line.strip()}`")
+        raise UsageError("%%tensorlab must be the first line of its cell")
+
+    @context_matcher(identifier="tensorlab")
+    def _complete(self, context: Any) -> dict[str, Any]:
+        magic, *words = context.text_until_cursor.lstrip().split(" ")
+        options: tuple[str, ...] = ()
+        if magic == "%tensorlab" and len(words) == 1:
+            options = tuple(self._commands)
+        elif magic == "%tensorlab" and len(words) == 2 and words[0] in self._commands:
+            options = self._commands[words[0]].suggestions
+        found = [SimpleCompletion(each) for each in options if each.startswith(words[-1])]
+        return {"completions": found, "suppress": bool(found)}
+
+    def _on(self, option: str) -> None:
+        if option not in ("", _CHECK_VALUES):
+            raise UsageError(
+                f"the only option of `%tensorlab on` is {_CHECK_VALUES}, not {option!r}"
+            )
+        self._session.turn_on(check_values=bool(option))
+
+    def _show(self, arrangement: str, as_text: Callable[[State], str]) -> None:
+        if not self._session.recording:
+            print(
+                "tensorlab is off, so this is its last recording; `%tensorlab on` starts another."
+            )
+        with self._session.watcher.reading(names=True) as state:
+            text = as_text(state) or f"tensorlab: no {arrangement} to show"
+            output = saved_view(Snapshots(state).whole, arrangement, text)
+        display(output, raw=True)
+
+    def _dashboard(self) -> None:
+        session = self._session
+        if not session.recording:
+            session.restart()
+        if not session.has_widgets:
+            self._show("dashboard", _text.render)
+            return
+        cell = session.cells.running and session.cells.running.id
+        if cell and cell in self._dashboards:  # Running the cell again has removed its output.
+            self._dashboards[cell].close()
+        self._dashboards[cell] = dashboard = lab.Dashboard()
+        display(dashboard)
+
+    def _graph(self, expression: str) -> None:
+        drawing = self._ask(lab.graph, expression)
+        if self._session.has_kernel:
+            display(drawing)
+        else:
+            print(drawing.source)
+
+    def _why(self, expression: str) -> None:
+        print(self._ask(lab.why, expression))
+
+    def _ask(self, question: Callable[[Any], Any], expression: str) -> Any:
+        value = self._shell.ev(expression)
+        try:
+            return question(value)
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"{expression}: {error}") from None
+
+    def _free(self) -> None:
+        print(free(self._shell, self._session.watcher))
+
+    def _simulate(self, spec: str) -> None:
+        self._restart(spec=spec)
+        print(f"tensorlab: this kernel now has {registry.describe_gpus()}.")
+
+    def _engine(self, name: str) -> None:
+        self._restart(engine=name)
+        print(f"tensorlab: now watching {name}.")
+
+    def _restart(self, **changes: str) -> None:
+        try:
+            self._session.restart(**changes)
+        except (ValueError, ImportError) as error:
+            raise UsageError(str(error)) from None
+
+    def _report(self, file: str) -> None:
+        path = os.path.expanduser(file[1:-1] if file[0] == file[-1] in "'\"" else file)
+        try:
+            lab.Run(self._session.watcher).to_html(path)
+        except OSError as error:
+            raise UsageError(str(error)) from None
+        print(f"tensorlab: wrote {os.path.abspath(path)}")

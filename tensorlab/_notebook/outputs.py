@@ -1,0 +1,97 @@
+"""What the lab puts under a cell."""
+
+from __future__ import annotations
+
+import base64
+import uuid
+import zlib
+from typing import TYPE_CHECKING, Any
+
+from IPython.display import display, update_display
+
+from tensorlab.lab import _text
+from tensorlab.lab._html import headline, summary_html
+from tensorlab.lab._publisher import Reading, Screen, publisher
+from tensorlab.lab._snapshots import Snapshots, encode
+from tensorlab.lab._snapshots.sites import Json
+from tensorlab.lab._snapshots.transfers import Baseline
+from tensorlab.lab._watcher import Watcher
+
+if TYPE_CHECKING:
+    from tensorlab.lab._widgets import SnapshotWidget
+
+MIME_TYPE = "application/vnd.tensorlab.snapshot+json"
+_MOST_TENSORS_SAVED = 2000
+
+
+def saved_view(snapshot: Json, arrangement: str, text: str) -> dict[str, Any]:
+    """An output that outlives the kernel: views for the extension, tables and text for others."""
+    html = summary_html(snapshot, arrangement)
+    placement = snapshot["placement"]
+    if (excess := len(placement["tensors"]) - _MOST_TENSORS_SAVED) > 0:
+        largest = sorted(placement["tensors"], key=lambda row: -row["counted"])[:-excess]
+        placement = {**placement, "tensors": largest, "omitted": placement["omitted"] + excess}
+    packed = zlib.compress(encode({**snapshot, "placement": placement}).encode())
+    return {
+        MIME_TYPE: {"layout": arrangement, "packed": base64.b64encode(packed).decode()},
+        "text/html": html,
+        "text/plain": text,
+    }
+
+
+class CellOutput(Screen):
+    """The line under one cell: a widget while the cell runs, and a saved view after it.
+
+    It appears once the cell has touched a tensor.
+    """
+
+    def __init__(self, watcher: Watcher, opened: bool, has_widgets: bool) -> None:
+        self._watcher = watcher
+        self._arrangement = "open-line" if opened else "line"
+        self._name = uuid.uuid4().hex
+        self._widget: SnapshotWidget | None = None
+        with watcher.reading() as state:
+            self._cell = state.marks.cells[-1]
+            self._baseline = Baseline(state.totals)
+        if has_widgets:
+            publisher.add(self)
+
+    def reading(self) -> Reading:
+        return self._watcher.reading
+
+    def choose(self, snapshots: Snapshots) -> Json | None:
+        findings = snapshots.state.findings.values()
+        if any(self._cell.counts) or any(each.cell == self._cell.label for each in findings):
+            return snapshots.of_cell(self._name, self._cell, self._baseline)
+        return None
+
+    def send(self, snapshot: str) -> None:
+        from tensorlab.lab._widgets import SnapshotWidget
+
+        if self._widget is None:
+            self._widget = SnapshotWidget(snapshot, self._arrangement)
+            display(self._widget, display_id=self._name)
+        else:
+            self._widget.show(snapshot)
+
+    def finish(self) -> None:
+        publisher.remove(self)
+        with self._watcher.reading(names=True) as state:
+            snapshot = self.choose(Snapshots(state))
+            if snapshot is None:
+                return
+            lines = [f"tensorlab: {headline(snapshot)}"]
+            if self._arrangement == "open-line":
+                lines.append(_text.render(state))
+            else:
+                found = [each for each in state.findings.values() if each.cell == self._cell.label]
+                lines += [
+                    _text.finding(state, each) for each in found if each.severity == "warning"
+                ]
+        output = saved_view(snapshot, self._arrangement, "\n".join(lines))
+        if self._widget is None:
+            display(output, raw=True)
+        else:
+            update_display(output, raw=True, display_id=self._name)
+            self._widget.layout.close()
+            self._widget.close()

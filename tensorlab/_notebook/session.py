@@ -1,0 +1,134 @@
+"""The recording that belongs to an IPython shell."""
+
+from __future__ import annotations
+
+import importlib.util
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from tensorlab._backends import registry
+from tensorlab._base.events import CellEnded, CellStarted
+from tensorlab._notebook.cells import Cells, RunningCell
+from tensorlab._notebook.outputs import CellOutput
+from tensorlab.lab._front_end import BUNDLE
+from tensorlab.lab._hidden import find_hidden
+from tensorlab.lab._publisher import publisher
+from tensorlab.lab._snapshots.sites import cell_files
+from tensorlab.lab._watcher import Watcher
+from tensorlab.lab.sources import source_named
+
+if TYPE_CHECKING:
+    from IPython.core.interactiveshell import InteractiveShell
+
+
+class Session:
+    """Records from the moment it is made. After `stop`, `watcher` holds the last recording."""
+
+    def __init__(self, shell: InteractiveShell) -> None:
+        self.shell = shell
+        self.engine = "tensorlab"
+        self.check_values = False
+        self.under_every_cell = False
+        self.has_kernel = getattr(shell, "kernel", None) is not None
+        self.has_widgets = (
+            self.has_kernel and BUNDLE.exists() and bool(importlib.util.find_spec("anywidget"))
+        )
+        self._simulation = ExitStack()
+        self._output: CellOutput | None = None
+        self._for_one_cell = False
+        self.cells = Cells(shell, self._cell_started, self._cell_ended)
+        self._start()
+        self._panel = None
+        if self.has_kernel:
+            from tensorlab._notebook.panel import PanelFeed
+
+            self._panel = PanelFeed(lambda: self.watcher)
+
+    @property
+    def recording(self) -> bool:
+        return self.watcher in Watcher.running
+
+    def turn_on(self, check_values: bool) -> None:
+        self.under_every_cell, self._for_one_cell = True, False
+        if check_values != self.check_values or not self.recording:
+            self.check_values = check_values
+            self.restart()
+        else:
+            self._add_output()
+
+    def turn_off(self) -> None:
+        self.under_every_cell = False
+        self._stop()
+        publisher.publish(settled=True)
+
+    def restart(self, engine: str | None = None, spec: str | None = None) -> None:
+        """Start a fresh recording; with `spec`, on fresh simulated GPUs."""
+        source = source_named(engine or self.engine)
+        if spec is not None:
+            registry.Simulation(spec).end()  # A bad spec raises while nothing has been lost.
+        self._stop()
+        self.engine = engine or self.engine
+        if spec is not None:
+            self._simulation.close()
+            self._simulation.enter_context(source.simulate(spec))
+        self._start()
+        publisher.publish(settled=True)
+
+    def close(self) -> None:
+        self.turn_off()
+        self.cells.close()
+        if self._panel is not None:
+            self._panel.close()
+
+    def _start(self) -> None:
+        watcher = Watcher(
+            self.engine, check_values=self.check_values, namespaces=lambda: [self.shell.user_ns]
+        )
+        watcher.start()
+        self.watcher = watcher
+        self._open_cell()
+
+    def _stop(self) -> None:
+        with publisher.lock:
+            self._close_cell()
+            self.watcher.stop()
+
+    def _cell_started(self, cell: RunningCell) -> None:
+        if self.recording:
+            self._open_cell()
+        elif cell.asks_for_views:
+            self._for_one_cell = True
+            self._start()
+
+    def _cell_ended(self) -> None:
+        if self.recording:
+            find_hidden(self.shell, self.watcher)
+        if self._for_one_cell:
+            self._for_one_cell = False
+            self._stop()
+        else:
+            self._close_cell()
+        publisher.publish(settled=True)
+
+    def _open_cell(self) -> None:
+        self._label_files()
+        if cell := self.cells.running:
+            self.watcher.recording.feed(CellStarted(cell.id or "", cell.label))
+            self._add_output()
+
+    def _add_output(self) -> None:
+        cell = self.cells.running
+        if cell and self._output is None and (self.under_every_cell or cell.asks_for_views):
+            self._output = CellOutput(self.watcher, cell.asks_for_views, self.has_widgets)
+
+    def _close_cell(self) -> None:
+        if self.recording:
+            self._label_files()
+            self.watcher.recording.feed(CellEnded())
+        output, self._output = self._output, None
+        if output is not None:
+            output.finish()
+
+    def _label_files(self) -> None:
+        with self.watcher.recording.reading() as state:
+            state.file_labels.update((file, source.label) for file, source in cell_files.items())

@@ -1,0 +1,156 @@
+"""Each GPU's memory over time, which is counted in ticks: one allocation or free each."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from itertools import islice
+from operator import attrgetter
+
+from tensorlab._base.sites import Site
+from tensorlab.lab._folds.marks import Cell
+from tensorlab.lab._folds.memory import KINDS, Block, DeviceMemory, Sample
+from tensorlab.lab._snapshots.sites import Json, Sites, cell_files
+from tensorlab.lab._state import State
+
+MOST_SAMPLES = 200
+MOST_LIFETIMES = 300
+MOST_STEPS = 100
+MOST_CELLS = 100
+
+_tick, _allocated = attrgetter("tick"), attrgetter("allocated")
+
+
+def describe_memory(state: State, sites: Sites, cell: Cell | None) -> Json:
+    start = cell.start_tick if cell else 0
+    steps = [step for step in state.marks.steps if step.tick > start]
+    tracks = [
+        _track(name, device, sites, start, state.memory.tick)
+        for name, device in sorted(state.memory.devices.items())
+        if device.peak_allocated
+    ]
+    return {
+        "tracks": tracks,
+        "steps": steps[:: len(steps) // MOST_STEPS + 1],
+        "cells": _cells(state, sites, [cell] if cell else state.marks.cells),
+    }
+
+
+def _track(name: str, device: DeviceMemory, sites: Sites, start: int, now: int) -> Json:
+    timeline = device.timeline(now)
+    held_from, blocks = _latest_blocks(device, start)
+    lifetimes = _lifetimes(blocks, held_from, sites)
+    recent = _replay(lifetimes, timeline, held_from, now)
+    if held_from == start:
+        samples = recent
+    else:
+        samples = _envelope(timeline[bisect_right(timeline, start, key=_tick) :], start)
+
+    top = max(samples, key=_allocated)
+    tick = device.peak_tick if device.peak_tick >= start else top.tick
+    known = tick == device.peak_tick or tick >= device.held_from
+    holders = _holders(device.alive_at(tick), tick, sites) if known else None
+    size = device.peak_allocated if tick == device.peak_tick else top.allocated
+    return {
+        "device": name,
+        "samples": _compact(samples),
+        "recent": None if samples is recent else _compact(recent),
+        "peak": {"tick": tick, "bytes": size, "holders": holders},
+        "held_from": held_from,
+        "lifetimes": lifetimes,
+    }
+
+
+def _compact(samples: list[Sample]) -> list[tuple[int, ...]]:
+    return [(sample.tick, sample.reserved, *sample.by_kind) for sample in samples]
+
+
+def _envelope(samples: list[Sample], start: int) -> list[Sample]:
+    """The highest of each stretch: teeth finer than a pixel would only be noise."""
+    stride = len(samples) // MOST_SAMPLES + 1
+    tops = [max(samples[at : at + stride], key=_allocated) for at in range(0, len(samples), stride)]
+    return [tops[0]._replace(tick=start), *tops, samples[-1]]
+
+
+def _latest_blocks(device: DeviceMemory, start: int) -> tuple[int, list[Block]]:
+    """A tick, as early as the size limit allows, and every block alive at or after it."""
+    dead = list(islice(reversed(device.dead), MOST_LIFETIMES + 1))
+    births = [block.born for block in islice(reversed(device.live.values()), MOST_LIFETIMES + 1)]
+    since = start
+    if len(dead) > MOST_LIFETIMES:
+        since = max(since, dead[-1].died or 0)
+    if len(births) > MOST_LIFETIMES:
+        since = max(since, births[-1])
+    return since, [*device.live.values(), *(each for each in dead if (each.died or 0) > since)]
+
+
+Lifetime = tuple[
+    int, int | None, int, int | None, int, int
+]  # From, until, kind, site, count, size.
+
+
+def _lifetimes(blocks: list[Block], since: int, sites: Sites) -> list[Lifetime]:
+    """Blocks that no moment from `since` on can tell apart share a row."""
+    rows: dict[tuple[int, int | None, int, Site], list[int]] = {}
+    for block in blocks:
+        born, died, turn = max(block.born, since), block.died, block.saved_until + 1
+        first, last = KINDS.index(block.kind_at(born)), block.kind
+        if first == last or (died is not None and turn >= died):
+            phases = [(born, died, first)]
+        else:  # Saved for backward, and kept by something else afterwards.
+            phases = [(born, turn, first), (turn, died, last)]
+        for phase in phases:
+            rows.setdefault((*phase, block.site), []).append(block.nbytes)
+    return [
+        (born, died, kind, sites.index(site), len(sizes), sum(sizes))
+        for (born, died, kind, site), sizes in rows.items()
+    ]
+
+
+def _replay(
+    lifetimes: list[Lifetime], timeline: list[Sample], since: int, now: int
+) -> list[Sample]:
+    """Every change from `since` on, of which the recording's own timeline has kept only some."""
+    changes: dict[int, list[tuple[int, int]]] = {since: [], now: []}
+    for born, died, kind, _, _, size in lifetimes:
+        changes.setdefault(born, []).append((kind, size))
+        if died is not None:
+            changes.setdefault(died, []).append((kind, -size))
+    by_kind = [0] * len(KINDS)
+    samples = []
+    ticks = [sample.tick for sample in timeline]
+    for tick in sorted(tick for tick in changes if tick <= now):
+        for kind, size in changes[tick]:
+            by_kind[kind] += size
+        earlier = bisect_right(ticks, tick)
+        allocated = sum(by_kind)
+        reserved = max(allocated, timeline[earlier - 1].reserved if earlier else 0)
+        samples.append(Sample(tick, allocated, reserved, tuple(by_kind)))
+    return samples
+
+
+def _holders(blocks: list[Block], tick: int, sites: Sites) -> list[Json]:
+    groups: dict[tuple[str, Site], list[int]] = {}
+    for block in blocks:
+        groups.setdefault((block.kind_at(tick), block.site), []).append(block.nbytes)
+    return [
+        {"kind": KINDS.index(kind), "site": sites.index(site), "count": len(of), "bytes": sum(of)}
+        for (kind, site), of in sorted(groups.items(), key=lambda group: -sum(group[1]))
+    ]
+
+
+def _cells(state: State, sites: Sites, cells: Iterable[Cell]) -> list[Json]:
+    files = {label: file for file, label in state.file_labels.items() if file in cell_files}
+    busy = [cell for cell in cells if cell.counts.made or cell.counts.freed]
+    return [
+        {
+            "label": cell.label,
+            "site": sites.index(Site(files[cell.label], 1)) if cell.label in files else None,
+            "tick": cell.start_tick,
+            "devices": {
+                name: {"change": memory.after - memory.before, "peak": memory.peak}
+                for name, memory in cell.memory.items()
+            },
+        }
+        for cell in busy[-MOST_CELLS:]
+    ]
