@@ -1,0 +1,84 @@
+"""Fused gradients: one kernel as a rule, and the same formula in ops under `create_graph`.
+
+The `forward` of such a primitive keeps to the part of `xp` that `InOps` has, and writes to no
+array. Given tensors and `IN_OPS`, it then builds a graph, which gives every higher order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from operator import methodcaller
+from typing import TYPE_CHECKING, Any
+
+from tensorlab._base.modes import modes
+from tensorlab._core.dispatch import apply
+from tensorlab._core.primitive import Primitive, Spec
+from tensorlab._core.tensor_base import TensorBase
+from tensorlab._ops import shape as shape_ops
+
+if TYPE_CHECKING:
+    from tensorlab._tensor import Tensor
+
+Needs = tuple[bool, ...]  # Which gradients are wanted. A kernel returns only those, in order.
+Axes = int | tuple[int, ...]
+
+
+class InOps:
+    """A little of NumPy's and SciPy's namespaces, for tensors."""
+
+    abs = methodcaller("abs")
+    erf = methodcaller("erf")
+    exp = methodcaller("exp")
+    expit = methodcaller("sigmoid")
+    log = methodcaller("log")
+    log1p = methodcaller("log1p")
+    sign = methodcaller("sign")
+    sqrt = methodcaller("sqrt")
+    tanh = methodcaller("tanh")
+
+    @property
+    def scipy(self) -> InOps:
+        return self
+
+    special = scipy
+
+    def sum(self, a: Tensor, axis: Axes, keepdims: bool = False) -> Tensor:
+        return a if axis == () else a.sum(axis, keepdims)
+
+    def where(self, condition: Tensor, a: Any, b: Any) -> Tensor:
+        return a.where(condition, b) if isinstance(a, TensorBase) else b.where(~condition, a)
+
+    def maximum(self, a: Tensor, floor: float) -> Tensor:
+        return a.clamp(min=floor)
+
+    def clip(self, a: Tensor, low: float, high: float) -> Tensor:
+        return a.clamp(low, high)
+
+    def zeros_like(self, a: Tensor) -> Tensor:
+        return a.new_zeros(a.shape)
+
+    def stack(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+        return shape_ops.stack(parts, axis)
+
+    def concatenate(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+        return shape_ops.cat(parts, axis)
+
+
+IN_OPS: Any = InOps()
+
+
+def fused(op: type[Primitive], *args: Any) -> Any:
+    """Run a gradient primitive, or its formula if the backward pass is building a graph."""
+    return op.forward(IN_OPS, *args) if modes.grad_enabled else apply(op, *args)
+
+
+def spread(results: Sequence[Tensor], needs: Sequence[bool]) -> list[Tensor | None]:
+    """Put None where a gradient was not wanted."""
+    remaining = iter(results)
+    return [next(remaining) if needed else None for needed in needs]
+
+
+def wanted(specs: Sequence[Spec], needs: Needs, flops: int) -> list[Spec]:
+    """The specs of the gradients that are wanted, with the work of the whole call on the first."""
+    first, *others = [spec for spec, needed in zip(specs, needs, strict=True) if needed]
+    return [first._replace(flops=flops), *others]
