@@ -1,3 +1,20 @@
-"""Matrix products and factorisations."""
+"""Products of matrices and tensors, and the linear algebra of the top-level namespace."""
 
-__all__: list[str] = []
+from tensorlab._ops.linalg.products import *
+
+__all__ = [
+    "addbmm",
+    "addmm",
+    "addmv",
+    "addmv_",
+    "addr",
+    "baddbmm",
+    "bmm",
+    "dot",
+    "ger",
+    "matmul",
+    "mm",
+    "mv",
+    "outer",
+    "vdot",
+]

@@ -1,0 +1,107 @@
+"""What the pointwise ops share: their public forms, and helpers for their formulas."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from tensorlab._backends.array_module import Array
+from tensorlab._base.dtypes import COMPLEX, FLOATING, INTEGRAL
+from tensorlab._core.operands import Number, Operand, as_number
+from tensorlab._core.pointwise import REAL, Pointwise, Promotion, pointwise
+from tensorlab._core.tensor_base import TensorBase
+from tensorlab._core.writes import with_out
+
+if TYPE_CHECKING:
+    from tensorlab._tensor import Tensor
+
+
+Form: TypeAlias = Callable[..., "Tensor"]
+
+NUMERIC = (INTEGRAL, FLOATING, COMPLEX)
+ORDERED_NUMBERS = (INTEGRAL, FLOATING)
+
+
+class Floating(Pointwise):
+    """A function such as `sin`, which makes floats of integers."""
+
+    promotion = Promotion.TO_FLOAT
+
+
+class RealFloating(Floating):
+    """The same, for a function that is not defined on complex numbers."""
+
+    accepts = REAL
+
+
+class Predicate(Pointwise):
+    """A function whose result is bool."""
+
+    promotion = Promotion.TO_BOOL
+
+
+def unary(op: type[Pointwise]) -> Form:
+    """The function of a primitive of one operand; it takes the primitive's name and docstring."""
+
+    def function(input: Tensor) -> Tensor:
+        return pointwise(op, input)
+
+    return _published(function, op)
+
+
+def binary(op: type[Pointwise]) -> Form:
+    """`unary`, for a primitive of two operands."""
+
+    def function(input: Operand, other: Operand) -> Tensor:
+        return pointwise(op, input, other)
+
+    return _published(function, op)
+
+
+def _published(function: Form, op: type[Pointwise]) -> Form:
+    function.__name__ = function.__qualname__ = op.name
+    function.__module__, function.__doc__ = op.__module__, op.__doc__
+    return with_out(function)
+
+
+def constant(value: Any, op: str) -> Any:
+    """A coefficient such as `alpha`, which PyTorch also takes as a tensor of one element."""
+    return value.item() if isinstance(value, TensorBase) else as_number(value, op)
+
+
+def conjugate(value: Any) -> Any:
+    """The conjugate of a tensor or a number, for gradient formulas; free for real ones."""
+    if isinstance(value, TensorBase):
+        return value.conj() if value._dtype.is_complex else value
+    return value.conjugate()
+
+
+def times(grad: Tensor, factor: Number) -> Tensor:
+    """The gradient through a multiplication by a constant."""
+    return grad if factor == 1 else grad * factor.conjugate()
+
+
+def as_tensor_like(value: Operand, like: Tensor) -> Tensor:
+    """An operand that may be a number, for a formula that calls methods on it."""
+    return value if isinstance(value, TensorBase) else like.new_full((), value)
+
+
+def no_slope(grad: Tensor) -> Tensor:
+    """The gradient of a step function."""
+    return grad.new_zeros(grad.shape)
+
+
+def scaled(values: Array, factor: Any) -> Array:
+    """`values * factor` in a kernel. Integers wrap around, where NumPy would refuse the factor."""
+    if factor == 1:
+        return values
+    if hasattr(values, "dtype") and values.dtype.kind in "biu" and isinstance(factor, int):
+        factor = np.array(factor).astype(values.dtype)[()]
+    return values * factor
+
+
+def is_exact(*operands: Array) -> bool:
+    """Whether a kernel's operands, which share a dtype, are integers or bools."""
+    return all(each.dtype.kind in "biu" for each in operands if hasattr(each, "dtype"))

@@ -1,0 +1,210 @@
+"""Largest and smallest elements, and where they are."""
+
+from __future__ import annotations
+
+import operator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tensorlab._backends.array_module import Array, ArrayModule
+from tensorlab._base import dtypes
+from tensorlab._base.shapes import Shape
+from tensorlab._core.dispatch import apply
+from tensorlab._core.operands import expect_tensor
+from tensorlab._core.primitive import Primitive, Spec
+from tensorlab._core.tensor_base import TensorBase
+from tensorlab._ops.pointwise.selection import maximum, minimum
+from tensorlab._ops.reductions.dims import (
+    Dims,
+    reduced_dims,
+    reduced_shape,
+    reduced_spec,
+    reduction,
+    refuse_empty,
+    restored,
+)
+
+if TYPE_CHECKING:
+    from tensorlab._tensor import Tensor
+
+
+class ValuesIndices(NamedTuple):
+    values: Tensor
+    indices: Tensor
+
+
+class MinMax(NamedTuple):
+    min: Tensor
+    max: Tensor
+
+
+def require_order(op: str, a: Tensor) -> None:
+    if a._dtype.is_complex:
+        raise RuntimeError(f"{op}(): does not support complex input, which has no order")
+
+
+class Amax(Primitive):
+    @classmethod
+    def rule(cls, a: Tensor, dims: Shape, keepdim: bool) -> Spec:
+        require_order(cls.name, a)
+        refuse_empty(cls.name, a._data.shape, dims)
+        return reduced_spec(a, dims, keepdim, a._dtype)
+
+    @staticmethod
+    def forward(xp: ArrayModule, a: Array, dims: Shape, keepdim: bool) -> Array:
+        return a.max(dims, keepdims=keepdim)
+
+    @staticmethod
+    def grad_a(grad: Tensor, a: Tensor, result: Tensor, dims: Shape) -> Tensor:
+        reached = (a == restored(result, a.shape, dims)) | a.isnan()
+        return restored(grad, a.shape, dims) / reached.sum(dims, True) * reached
+
+
+class Amin(Amax):
+    @staticmethod
+    def forward(xp: ArrayModule, a: Array, dims: Shape, keepdim: bool) -> Array:
+        return a.min(dims, keepdims=keepdim)
+
+
+class Max(Amax):
+    node_name = "MaxBackward1"
+
+
+class Min(Amin):
+    node_name = "MinBackward1"
+
+
+class Argmax(Primitive):
+    @classmethod
+    def rule(cls, a: Tensor, dims: Shape, keepdim: bool) -> Spec:
+        require_order(cls.name, a)
+        refuse_empty(cls.name, a._data.shape, dims)
+        return reduced_spec(a, dims, keepdim, dtypes.int64)
+
+    @staticmethod
+    def forward(xp: ArrayModule, a: Array, dims: Shape, keepdim: bool) -> Array:
+        found = a.argmax(dims[0] if len(dims) == 1 else None)
+        return found.reshape(reduced_shape(a.shape, dims, keepdim))
+
+
+class Argmin(Argmax):
+    @staticmethod
+    def forward(xp: ArrayModule, a: Array, dims: Shape, keepdim: bool) -> Array:
+        found = a.argmin(dims[0] if len(dims) == 1 else None)
+        return found.reshape(reduced_shape(a.shape, dims, keepdim))
+
+
+class MaxDim(Primitive):
+    name = "max"
+    node_name = "MaxBackward0"
+    outputs = ("values",)
+    extras = ("indices",)
+
+    @classmethod
+    def rule(cls, a: Tensor, dims: Shape, keepdim: bool) -> list[Spec]:
+        require_order(cls.name, a)
+        refuse_empty(cls.name, a._data.shape, dims)
+        return [reduced_spec(a, dims, keepdim, each) for each in (a._dtype, dtypes.int64)]
+
+    @staticmethod
+    def forward(xp: ArrayModule, a: Array, dims: Shape, keepdim: bool) -> tuple[Array, Array]:
+        return Amax.forward(xp, a, dims, keepdim), Argmax.forward(xp, a, dims, keepdim)
+
+    @staticmethod
+    def grad_a(grad: Tensor, indices: Tensor, a_shape: Shape, dims: Shape) -> Tensor:
+        if not dims:
+            return grad
+        kept = reduced_shape(a_shape, dims, True)
+        return grad.new_zeros(a_shape).scatter_(dims[0], indices.view(kept), grad.reshape(kept))
+
+
+class MinDim(MaxDim):
+    name = "min"
+    node_name = "MinBackward0"
+
+    @staticmethod
+    def forward(xp: ArrayModule, a: Array, dims: Shape, keepdim: bool) -> tuple[Array, Array]:
+        return Amin.forward(xp, a, dims, keepdim), Argmin.forward(xp, a, dims, keepdim)
+
+
+def _extreme(op: type[Amax], input: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    dims = reduced_dims(input, dim, op.name)
+    if not input._data.size and (dim is None or dim in ((), [])):
+        raise RuntimeError(
+            f"{op.name}(): Expected reduction dim to be specified for input.numel() == 0. "
+            "Specify the reduction dim with the 'dim' argument."
+        )
+    return apply(op, input, dims, keepdim)
+
+
+def _along(op: type[Primitive], input: Tensor, dim: int | None, keepdim: bool) -> Any:
+    dims = reduced_dims(input, None if dim is None else operator.index(dim), op.name)
+    return apply(op, input, dims, keepdim)
+
+
+@reduction
+def amax(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
+    """The largest value along some dimensions. Ties share the gradient."""
+    return _extreme(Amax, input, dim, keepdim)
+
+
+@reduction
+def amin(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
+    """The smallest value along some dimensions. Ties share the gradient."""
+    return _extreme(Amin, input, dim, keepdim)
+
+
+@reduction
+def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> MinMax:
+    """The smallest and the largest value."""
+    return MinMax(amin(input, dim, keepdim), amax(input, dim, keepdim))
+
+
+@reduction
+def max(
+    input: Tensor,
+    dim: int | Tensor | None = None,
+    keepdim: bool = False,
+    *,
+    other: Tensor | None = None,
+) -> Any:
+    """The largest element; along `dim`, values and indices; of two tensors, `maximum`."""
+    if other is not None or isinstance(dim, TensorBase):
+        return maximum(input, dim if other is None else other)
+    if dim is None:
+        return _extreme(Max, input, None, keepdim)
+    return ValuesIndices(*_along(MaxDim, input, dim, keepdim))
+
+
+@reduction
+def min(
+    input: Tensor,
+    dim: int | Tensor | None = None,
+    keepdim: bool = False,
+    *,
+    other: Tensor | None = None,
+) -> Any:
+    """The smallest element; along `dim`, values and indices; of two tensors, `minimum`."""
+    if other is not None or isinstance(dim, TensorBase):
+        return minimum(input, dim if other is None else other)
+    if dim is None:
+        return _extreme(Min, input, None, keepdim)
+    return ValuesIndices(*_along(MinDim, input, dim, keepdim))
+
+
+def _position(op: type[Argmax], input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    expect_tensor(input, op.name)
+    if input._dtype is dtypes.bool_:
+        raise RuntimeError(f"{op.name}(): does not support bool input; convert it with .int()")
+    return _along(op, input, dim, keepdim)
+
+
+@reduction
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index of the first largest element along `dim`, or in the flattened tensor."""
+    return _position(Argmax, input, dim, keepdim)
+
+
+@reduction
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The index of the first smallest element along `dim`, or in the flattened tensor."""
+    return _position(Argmin, input, dim, keepdim)
