@@ -29,6 +29,7 @@ _HOMES = {
     "compile": "_compiler",
     "get_autocast_dtype": "amp",
     "get_float32_matmul_precision": "backends",
+    "is_anomaly_enabled": "autograd._anomaly",
     "is_autocast_enabled": "amp",
     "load": "serialization",
     "load_ipython_extension": "_notebook",

@@ -71,7 +71,7 @@ def dispatch(op: type[Primitive], args: Sequence[Any], backend: Backend | None =
             reporting.failed(error, "out-of-memory", op.name, args)
         raise
     if op.mutates:
-        for position in op.positions(op.mutates, len(args)):
+        for position in op.written_positions(len(args)):
             if args[position] is not None:
                 count_write(args[position], op.name)
     if tracked and results and modes.grad_enabled:
@@ -168,7 +168,7 @@ def finish(
     """Tell the device's clock and the listeners that a kernel has been launched."""
     touched = [each for each in (*args, *results) if isinstance(each, TensorBase)]
     if op.mutates:
-        written = (args[position] for position in op.positions(op.mutates, len(args)))
+        written = (args[position] for position in op.written_positions(len(args)))
         touched += [each for each in written if each is not None]
     nbytes = sum([min(each._data.nbytes, each._storage.nbytes) for each in touched])
     if flops is None:
@@ -203,9 +203,9 @@ def run_kernel(op: type[Primitive], backend: Backend, arrays: list[Any]) -> Any:
     if kernel is not None and (result := kernel(*arrays)) is not NotImplemented:
         return result
     if op.widens:
+        written = op.written_positions(len(arrays)) if op.mutates else ()
         for position, array in enumerate(arrays):
-            narrow = hasattr(array, "astype") and array.dtype in _HALVES
-            if narrow and not (op.mutates and position in op.positions(op.mutates, len(arrays))):
+            if hasattr(array, "astype") and array.dtype in _HALVES and position not in written:
                 arrays[position] = array.astype(np.float32)
     return op.forward(backend.xp, *arrays)
 

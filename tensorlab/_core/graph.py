@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -11,6 +12,7 @@ from tensorlab._backends.interface import Backend
 from tensorlab._base.bus import bus
 from tensorlab._base.dtypes import dtype
 from tensorlab._base.hooks import Hooks, RemovableHandle
+from tensorlab._base.modes import modes
 from tensorlab._base.shapes import Shape
 from tensorlab._core import reporting
 
@@ -111,6 +113,14 @@ class Leaf:
         self.accumulator: Callable[[], AccumulateGrad | None] = lambda: None  # Weak: no cycle.
         self.hooks: Hooks | None = None
         self.after_accumulating: Hooks | None = None
+
+
+def announce(node: Node, results: Sequence[Tensor]) -> None:
+    """Tell those who watch that a node has joined the graph."""
+    if modes.keeps_stacks:
+        node._forward_stack = traceback.extract_stack()
+    if bus.active:
+        reporting.node_made(node, results)
 
 
 def edge_of(tensor: Tensor) -> Edge | None:

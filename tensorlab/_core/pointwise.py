@@ -19,7 +19,7 @@ from tensorlab._core import reporting
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import common_dtype
 from tensorlab._core.primitive import Primitive, Spec
-from tensorlab._core.storage import Storage, enter
+from tensorlab._core.storage import Storage
 from tensorlab._core.tensor_base import TensorBase, constructor, order_of
 from tensorlab._core.tracking import track
 
@@ -183,7 +183,6 @@ def pointwise(op: type[Pointwise], *args: Any) -> Tensor:
     result._tracked = False
     if started:
         span = Span(started, perf_counter() - started)
-        enter(storage)
         reporting.kernel(op.name, HOST, args, (result,), span)
     if tracked and modes.grad_enabled:
         track(op, args, (result,))

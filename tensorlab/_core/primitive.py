@@ -84,6 +84,11 @@ class Primitive:
         return [index for index in range(count) if cls.parameters[min(index, last)] in names]
 
     @classmethod
+    def written_positions(cls, count: int) -> list[int]:
+        """Which of `count` arguments `forward` writes to."""
+        return cls.positions(cls.mutates, count)
+
+    @classmethod
     def annotated(cls, *kinds: str) -> tuple[str, ...]:
         """The parameters annotated as one of these, alone or in a union."""
         pairs = zip(cls.parameters, cls.annotations, strict=True)

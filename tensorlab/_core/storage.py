@@ -28,7 +28,9 @@ class VersionCounter:
 class Storage(VersionCounter):
     """One allocation, shared by every view of it."""
 
-    __slots__ = ("__weakref__", "backend", "entry", "exposed", "owner", "pinned")
+    __slots__ = ("__weakref__", "backend", "entry", "exposed", "note", "owner", "pinned")
+
+    note: Any  # Unset until a listener fills it in.
 
     def __init__(self, owner: Array, backend: Backend) -> None:
         self.owner = owner  # Dense, in some order of its axes.
@@ -48,7 +50,7 @@ class Storage(VersionCounter):
 
 
 class Entry(weakref.ref[Storage]):
-    """A storage's line in the ledger: always for a GPU, and for the host once it is watched."""
+    """A GPU storage's line in the ledger."""
 
     __slots__ = ("backend", "block", "id", "nbytes", "site")
     id: int  # Never reused.
@@ -66,15 +68,14 @@ _books = threading.RLock()
 
 
 def enter(storage: Storage) -> Entry:
-    """Put a storage in the ledger, claiming its bytes on a GPU. This may run out of memory."""
+    """Put a GPU storage in the ledger, claiming its bytes. This may run out of memory."""
     with _books:
         if _dead:
             collect()
         entry = Entry(storage, _dead.append)
         entry.id, entry.backend, entry.nbytes = next(_ids), storage.backend, storage.nbytes
-        entry.block = entry.site = None
-        if storage.backend.is_gpu:
-            entry.block = entry.backend.claim(entry.nbytes)
+        entry.site = None
+        entry.block = entry.backend.claim(entry.nbytes)
         ledger[entry.id] = storage.entry = entry
         if bus.active:
             reporting.allocated(entry)
@@ -88,7 +89,6 @@ def collect() -> None:
             entry = _dead.popleft()
             if ledger.pop(entry.id, None) is None:  # Its claim had failed.
                 continue
-            if entry.backend.is_gpu:
-                entry.backend.release(entry.block)
+            entry.backend.release(entry.block)
             if bus.active:
                 reporting.freed(entry)

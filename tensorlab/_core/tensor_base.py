@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tensorlab._backends.array_module import Array
 from tensorlab._backends.hollow import Hollow
 from tensorlab._backends.interface import Backend
-from tensorlab._base.bus import bus
 from tensorlab._base.dtypes import dtype
 from tensorlab._base.shapes import Order, Shape, dense_strides, is_dense, memory_order
 from tensorlab._core.storage import Storage, VersionCounter, enter
@@ -85,7 +84,7 @@ def wrap(data: Array, element: dtype, storage: Storage) -> Tensor:
 def adopt(data: Array, element: dtype, backend: Backend) -> Tensor:
     """A tensor that owns a dense array, entered in the books."""
     storage = Storage(data, backend)
-    if backend.is_gpu or bus.active:
+    if backend.is_gpu:
         enter(storage)
     return wrap(data, element, storage)
 

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tensorlab._base.bus import bus
 from tensorlab._base.dtypes import FLOATING
 from tensorlab._base.modes import modes
-from tensorlab._core import reporting
-from tensorlab._core.graph import Edge, Gradients, Node, attach, edge_of, next_sequence
+from tensorlab._core.graph import Edge, Gradients, Node, announce, attach, edge_of, next_sequence
 from tensorlab._core.primitive import Primitive, parameter_names
 from tensorlab._core.saved import Saved, already_freed
 from tensorlab._core.tensor_base import TensorBase, allocate, strides_of
@@ -209,5 +208,5 @@ def track(op: type[Primitive], args: Sequence[Any], results: Sequence[Tensor]) -
         for index in range(count):
             if results[index]._dtype._kind >= FLOATING:
                 attach(results[index], node, index)
-    if bus.active:
-        reporting.node_made(node, results)
+    if bus.active or modes.keeps_stacks:
+        announce(node, results)

@@ -12,12 +12,12 @@ from tensorlab._base.bus import bus
 from tensorlab._base.dtypes import can_cast, dtype
 from tensorlab._base.modes import modes
 from tensorlab._base.shapes import Shape, dense_strides
-from tensorlab._core import reporting
 from tensorlab._core.dispatch import count_write, finish, gather, rule_of, run_kernel
 from tensorlab._core.graph import (
     Edge,
     Gradients,
     Node,
+    announce,
     attach,
     edge_of,
     needs_grad,
@@ -122,8 +122,7 @@ def rebase(target: Tensor, edge: Edge | None) -> None:
         attach(written, node)
         replace_history(view.base, written._edge)
         view.version = -2  # Stale whatever the counter says, even if it was read since the write.
-        if bus.active:
-            reporting.node_made(node, (view.base,))
+        announce(node, (view.base,))
 
 
 def apply_into(target: Tensor, op: type[Primitive], *args: Any) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -39,6 +40,20 @@ def accumulate(leaf: Tensor, grads: Gradients) -> None:
         for hook in leaf._leaf.after_accumulating.listed():
             if hook(leaf) is not None:
                 raise RuntimeError("a post-accumulate hook must return None; change .grad in place")
+
+
+def clear_gradients(leaves: Iterable[Tensor], set_to_none: bool) -> None:
+    """What `zero_grad` does, for a module or an optimizer."""
+    for leaf in leaves:
+        if leaf._grad is None:
+            continue
+        if set_to_none:
+            leaf.grad = None
+            continue
+        leaf._grad._edge = None
+        leaf._grad.requires_grad_(False).zero_()
+        if bus.active:
+            reporting.gradient_cleared(leaf)
 
 
 def retain(tensor: Tensor, grad: Tensor) -> None:

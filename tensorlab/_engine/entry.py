@@ -166,7 +166,7 @@ def _run(walk: Walk, roots: list[Tensor], given: Any, create_graph: bool) -> Non
     outer = modes.grad_enabled, modes.interceptors
     watched = bus.active
     if watched:
-        reporting.backward_started(roots)
+        reporting.backward_started(roots, create_graph)
     try:
         modes.grad_enabled, modes.interceptors = create_graph, ()
         walk.run(edges, [_seed(index, root, given[index]) for index, root in enumerate(roots)])

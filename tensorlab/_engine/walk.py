@@ -112,7 +112,7 @@ class Walk:
             return
         unused = all(grad is None for grad in grads) if grads[0] is None else False
         results = [None] * len(edges) if unused else node._run(grads, edges)
-        if anomaly.checks_nan:
+        if modes.checks_nan:
             anomaly.check(node, results)
         if bus.active:
             reporting.node_run(node, grads, results)

@@ -11,7 +11,7 @@ from tensorlab._backends.registry import backend_for
 from tensorlab._base import devices, dtypes
 from tensorlab._base.shapes import Size, as_ints, check_shape
 from tensorlab._core.tensor_base import TensorBase, alias, allocate, constructor
-from tensorlab._ops.placement.importing import as_tensor
+from tensorlab._ops.placement.importing import as_tensor, introduced
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -37,7 +37,9 @@ def construct(
             return made
         return made.view(made.shape) if made.requires_grad else alias(made)
     shape = check_shape(as_ints(args)) if args else (0,)
-    return allocate(backend_for(device), shape, element or dtypes.get_default_dtype())
+    return introduced(
+        allocate(backend_for(device), shape, element or dtypes.get_default_dtype()), "empty"
+    )
 
 
 def type_name(element: dtypes.dtype, device_type: str) -> str:

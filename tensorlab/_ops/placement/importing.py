@@ -27,9 +27,10 @@ if TYPE_CHECKING:
 _DLPACK_CPU, _DLPACK_CUDA, _DLPACK_PINNED = 1, 2, 3
 
 
-def _introduced(result: Tensor, op: str) -> Tensor:
+def introduced(result: Tensor, op: str) -> Tensor:
+    """Report a tensor that no kernel made."""
     if bus.active:
-        reporting.kernel(op, result._storage.backend, (), (result,), None)
+        reporting.made(op, result)
     return result
 
 
@@ -54,7 +55,7 @@ def shared(array: Any, backend: Backend, op: str) -> Tensor:
     result = adopt(owner, element, backend)
     result._data = backend.view(owner, element._numpy, shape, strides, 0)
     result._storage.exposed = True
-    return _introduced(result, op)
+    return introduced(result, op)
 
 
 def from_numpy(ndarray: np.ndarray) -> Tensor:
@@ -154,7 +155,7 @@ def _from_data(data: Any, element: dtypes.dtype | None) -> Tensor:
         ragged = "inhomogeneous" in str(error)
         reason = "expected sequences of one length at each depth" if ragged else str(error)
         raise ValueError(f"cannot make a tensor of {element} from this data: {reason}") from None
-    return _introduced(adopt(array, element, HOST), "tensor")
+    return introduced(adopt(array, element, HOST), "tensor")
 
 
 def _target(source: Tensor, device: DeviceLike | None) -> Backend:

@@ -1,0 +1,1 @@
+"""The optimizers' updates, each one kernel over many parameters."""

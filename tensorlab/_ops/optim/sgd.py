@@ -1,0 +1,40 @@
+"""Gradient descent's update."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorlab._backends.array_module import Array, ArrayModule
+from tensorlab._ops.optim.update import Update, rows, wide
+
+
+class SgdSettings(NamedTuple):
+    lr: float
+    momentum: float
+    dampening: float
+    weight_decay: float
+    nesterov: bool
+    maximize: bool
+
+
+class SgdUpdate(Update):
+    """Rows are (parameter, gradient, momentum or None). On step 1 the momentum is not read."""
+
+    width = 3
+
+    @staticmethod
+    def forward(
+        xp: ArrayModule, settings: SgdSettings, steps: Sequence[float], *tensors: Array
+    ) -> None:
+        for step, (parameter, grad, velocity) in zip(steps, rows(tensors, 3), strict=True):
+            change = -wide(grad) if settings.maximize else wide(grad)
+            if settings.weight_decay:
+                change = change + settings.weight_decay * wide(parameter)
+            if velocity is not None:
+                moving = change
+                if step > 1:
+                    moving = settings.momentum * wide(velocity) + (1 - settings.dampening) * change
+                xp.assign(velocity, moving)
+                change = change + settings.momentum * moving if settings.nesterov else moving
+            xp.assign(parameter, wide(parameter) - settings.lr * change)

@@ -1,0 +1,53 @@
+"""What every optimizer's update has in common."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+from tensorlab._backends.array_module import Array
+from tensorlab._base.dtypes import BY_NUMPY, accumulation_dtype
+from tensorlab._core.primitive import Primitive, Spec
+
+
+class Update(Primitive):
+    """Its arguments are its settings, each parameter's step number, and rows of `width` tensors.
+
+    A row is a parameter, its gradient and its state, which may have None for what is switched off.
+    All have one shape, and all but the gradient are written to.
+    """
+
+    width: ClassVar[int]
+    mutates = ("tensors",)
+    widens = False
+
+    @classmethod
+    def written_positions(cls, count: int) -> list[int]:
+        return [at for at in range(2, count) if (at - 2) % cls.width != 1]
+
+    @classmethod
+    def rule(cls, settings: Any, steps: Sequence[float], *tensors: Any) -> list[Spec]:
+        for parameter, *others in rows(tensors, cls.width):
+            for other in others:
+                if other is not None and other._data.shape != parameter._data.shape:
+                    raise RuntimeError(
+                        f"{cls.name}: a parameter of shape {list(parameter.shape)} has a gradient "
+                        f"or state of shape {list(other.shape)}; make a new optimizer"
+                    )
+        return []
+
+
+def rows(tensors: Sequence[Any], width: int) -> Iterator[Sequence[Any]]:
+    return (tensors[start : start + width] for start in range(0, len(tensors), width))
+
+
+def real_parts(array: Array) -> Array:
+    """A complex array as pairs of reals, which adaptive optimizers scale apart."""
+    if array is None or array.dtype.kind != "c":
+        return array
+    return array[..., None].view(array.real.dtype)
+
+
+def wide(array: Array) -> Array:
+    """An array in the dtype that its arithmetic runs in."""
+    return array.astype(accumulation_dtype(BY_NUMPY[array.dtype])._numpy, copy=False)

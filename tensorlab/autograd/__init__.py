@@ -1,0 +1,28 @@
+"""Gradients: the backward pass, custom functions, and ways to check them."""
+
+from tensorlab._core.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
+from tensorlab._engine import backward, grad
+from tensorlab.autograd import function, functional, graph
+from tensorlab.autograd._anomaly import detect_anomaly, set_detect_anomaly
+from tensorlab.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
+from tensorlab.autograd._variable import Variable
+from tensorlab.autograd.function import Function
+
+__all__ = [
+    "Function",
+    "GradcheckError",
+    "Variable",
+    "backward",
+    "detect_anomaly",
+    "enable_grad",
+    "function",
+    "functional",
+    "grad",
+    "gradcheck",
+    "gradgradcheck",
+    "graph",
+    "inference_mode",
+    "no_grad",
+    "set_detect_anomaly",
+    "set_grad_enabled",
+]

@@ -1,0 +1,23 @@
+"""`Variable`, from the days when tensors had no gradients."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tensorlab._core.operands import expect_tensor
+from tensorlab._tensor import Tensor
+
+
+class _AnyTensor(type):
+    def __instancecheck__(cls, value: Any) -> bool:
+        return isinstance(value, Tensor)
+
+
+class Variable(metaclass=_AnyTensor):
+    """Returns a plain tensor that shares `data`'s memory and has no history."""
+
+    def __new__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Any:
+        expect_tensor(data, "Variable", "data")
+        if volatile:
+            raise NotImplementedError("volatile is gone; use `with torch.no_grad():` instead")
+        return data.detach().requires_grad_(requires_grad)

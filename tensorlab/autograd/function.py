@@ -1,0 +1,206 @@
+"""Ops whose gradient the user writes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from tensorlab._base.dtypes import FLOATING
+from tensorlab._base.modes import modes
+from tensorlab._core.dispatch import count_write
+from tensorlab._core.grad_mode import no_grad
+from tensorlab._core.graph import Edge, Gradients, Node, announce, attach, edge_of, needs_grad
+from tensorlab._core.saved import Saved, already_freed
+from tensorlab._core.tensor_base import alias
+from tensorlab._core.tracking import output_specs, zero_filled
+from tensorlab._core.writes import check_writable, rebase
+from tensorlab._tensor import Tensor
+
+__all__ = ["Function", "FunctionCtx", "once_differentiable"]
+
+
+class FunctionCtx(Node):
+    """The `ctx` of a custom function, which is also its node in the graph."""
+
+    _function: ClassVar[type[Function]]
+    needs_input_grad: tuple[bool, ...]
+
+    _tensor_places: Sequence[int] = ()
+    _specs: Sequence[Any] = ()
+    _to_save: tuple[Any, ...] = ()
+    _dirty: tuple[Tensor, ...] = ()
+    _constant: tuple[Tensor, ...] = ()
+    _saved: Sequence[Saved | None] | None = ()
+    _zero_fills = True
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `backward`, with the same checks and hooks as any op's."""
+        for index, tensor in enumerate(tensors):
+            if tensor is not None and not isinstance(tensor, Tensor):
+                raise TypeError(
+                    f"save_for_backward can only save tensors, but argument {index} is a "
+                    f"{type(tensor).__name__}; keep that as an attribute of ctx"
+                )
+        self._to_save = tensors
+
+    def mark_dirty(self, *args: Tensor) -> None:
+        """Say which inputs `forward` wrote to. It must return them."""
+        self._dirty = args
+
+    def mark_non_differentiable(self, *args: Tensor) -> None:
+        """Say which outputs have no gradient."""
+        self._constant = args
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """With False, an unused output's gradient reaches `backward` as None, not as zeros."""
+        self._zero_fills = value
+
+    @property
+    def saved_tensors(self) -> tuple[Any, ...]:
+        if self._saved is None:
+            raise already_freed(self)
+        return tuple(each and each.unpack_with_history(self) for each in self._saved)
+
+    def _saved_tensors(self) -> list[Saved]:
+        return [each for each in self._saved or () if each is not None]
+
+    def _release(self) -> None:
+        if self._saved:
+            self._saved = None
+
+    def _run(self, grads: Gradients, edges: Sequence[Edge | None]) -> Gradients:
+        if self._zero_fills:
+            grads = zero_filled(grads, self._specs)
+        returned = self._function.backward(self, *grads)
+        returned = returned if isinstance(returned, tuple) else (returned,)
+        count = len(self.needs_input_grad)
+        if len(returned) < count or any(extra is not None for extra in returned[count:]):
+            raise RuntimeError(
+                f"function {self.name()} returned an incorrect number of gradients (expected "
+                f"{count}, got {len(returned)}): one for each input, None where there is none"
+            )
+        for place, grad in enumerate(returned):
+            if grad is not None and not isinstance(grad, Tensor):
+                raise TypeError(f"{self.name()} returned a {type(grad).__name__} as a gradient")
+            if grad is not None and place not in self._tensor_places:
+                raise RuntimeError(
+                    f"function {self.name()} returned a gradient different than None at position "
+                    f"{place + 1}, but the corresponding forward input was not a Tensor"
+                )
+        return [returned[place] for place in self._tensor_places]
+
+    def _adopt(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
+        """Make the outputs this node's, and save what was asked for."""
+        results = list(outputs)
+        self._output_count, self._specs = len(outputs), output_specs(outputs)
+        numbers: dict[int, int] = {}
+        for index, output in enumerate(outputs):
+            if not isinstance(output, Tensor):
+                continue
+            dirty = _among(output, self._dirty)
+            if not dirty:
+                results[index] = alias(output)
+            if output._dtype._kind < FLOATING or _among(output, self._constant):
+                continue
+            if dirty:
+                check_writable(output, self.name(), True)
+                written = alias(output)
+                attach(written, self, index)
+                rebase(output, written._edge)
+            else:
+                attach(results[index], self, index)
+            if dirty or not _among(output, inputs):
+                numbers[id(output)] = index
+        self._saved = [t if t is None else Saved(t, numbers.get(id(t))) for t in self._to_save]
+        announce(self, [each for each in results if isinstance(each, Tensor)])
+        return results
+
+
+def _among(tensor: Tensor, values: Sequence[Any]) -> bool:
+    return any(tensor is value for value in values)
+
+
+class Function:
+    """Subclass this with static `forward(ctx, *inputs)` and `backward(ctx, *grads)`; call `apply`.
+
+    Or leave `ctx` out of `forward`, and define `setup_context(ctx, inputs, output)`.
+    """
+
+    forward: ClassVar[Callable[..., Any]]
+    _context_class: ClassVar[type[FunctionCtx]]
+
+    def __init_subclass__(cls) -> None:
+        cls._context_class = type(f"{cls.__name__}Backward", (FunctionCtx,), {"_function": cls})
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        raise RuntimeError(f"call {type(self).__name__}.apply(...), not an instance of it")
+
+    @staticmethod
+    def backward(ctx: Any, *grad_outputs: Any) -> Any:
+        """Return a gradient, or None, for each input of `forward`."""
+        raise NotImplementedError(f"{ctx._function.__name__} needs a static `backward` method")
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """Run `forward`, and record it for the backward pass."""
+        if not hasattr(cls, "forward"):
+            raise NotImplementedError(f"{cls.__name__} needs a static `forward` method")
+        setup = getattr(cls, "setup_context", None)
+        if setup is not None:
+            bound = inspect.signature(cls.forward).bind(*args, **kwargs)
+            bound.apply_defaults()
+            args = bound.args
+        elif kwargs:
+            raise TypeError("apply() takes no keyword arguments")
+        places = [place for place, arg in enumerate(args) if isinstance(arg, Tensor)]
+        ctx = cls._context_class(
+            [edge_of(args[at]) if modes.grad_enabled else None for at in places]
+        )
+        ctx._tensor_places = places
+        ctx.needs_input_grad = tuple(isinstance(arg, Tensor) and needs_grad(arg) for arg in args)
+        try:
+            with no_grad():
+                returned = cls.forward(ctx, *args) if setup is None else cls.forward(*args)
+                if setup is not None:
+                    setup(ctx, args, returned)
+            outputs = returned if isinstance(returned, tuple) else (returned,)
+            for tensor in ctx._dirty:
+                if not _among(tensor, outputs):
+                    raise RuntimeError("a tensor passed to mark_dirty must be returned by forward")
+                count_write(tensor, cls.__name__)
+            if not any(ctx._edges):
+                return returned
+            results = ctx._adopt(args, outputs)
+        finally:
+            ctx._to_save = ctx._dirty = ctx._constant = ()
+        return tuple(results) if isinstance(returned, tuple) else results[0]
+
+
+class _NotDifferentiable(Function):
+    @staticmethod
+    def forward(ctx: Any, *values: Any) -> Any:
+        return values
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        raise RuntimeError(
+            "trying to differentiate twice a function that was marked with @once_differentiable"
+        )
+
+
+def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Mark a `backward` that is not written in differentiable ops, so that trying is an error."""
+
+    @functools.wraps(backward)
+    def guarded(ctx: Any, *grads: Any) -> Any:
+        with no_grad():
+            returned = backward(ctx, *grads)
+        if not modes.grad_enabled or not any(g is not None and g.requires_grad for g in grads):
+            return returned
+        listed = returned if isinstance(returned, tuple) else (returned,)
+        leaves = [None if each is None else each.detach().requires_grad_() for each in listed]
+        return _NotDifferentiable.apply(*leaves)
+
+    return guarded

@@ -1,0 +1,186 @@
+"""Calling a module: its forward and backward hooks."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tensorlab._base.bus import bus
+from tensorlab._base.hooks import Hooks, RemovableHandle
+from tensorlab._base.modes import modes
+from tensorlab._core import reporting
+from tensorlab._tensor import Tensor
+from tensorlab.autograd.function import Function
+
+# Those that run for every module, before its own.
+global_pre_hooks, global_hooks = Hooks(), Hooks()
+
+
+class ForwardHook(NamedTuple):
+    function: Callable[..., Any]
+    with_kwargs: bool = False
+    always_call: bool = False
+
+    def __call__(self, module: Any, args: Any, kwargs: Any, *output: Any) -> Any:
+        return self.function(module, args, *[kwargs] * self.with_kwargs, *output)
+
+
+class Calling:
+    """The part of `Module` that runs `forward`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._forward_pre_hooks, self._forward_hooks = Hooks(), Hooks()
+        self._backward_pre_hooks, self._backward_hooks = Hooks(), Hooks()
+
+    def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError(
+            f'Module [{type(self).__name__}] is missing the required "forward" function'
+        )
+
+    forward: Callable[..., Any] = _missing_forward
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before `forward`; it may return new arguments."""
+        return self._forward_pre_hooks.add(ForwardHook(hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self,
+        hook: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> RemovableHandle:
+        """Call `hook(module, args, output)` after `forward`; it may return a new output."""
+        return self._forward_hooks.add(ForwardHook(hook, with_kwargs, always_call), prepend)
+
+    def register_full_backward_pre_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, grad_output)` before its gradients; it may return replacements."""
+        return self._backward_pre_hooks.add(hook, prepend)
+
+    def register_full_backward_hook(
+        self, hook: Callable[..., Any], prepend: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)`; it may return a new `grad_input`."""
+        return self._backward_hooks.add(hook, prepend)
+
+    register_backward_hook = register_full_backward_hook
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        hooked = (
+            self._forward_pre_hooks
+            or self._forward_hooks
+            or self._backward_pre_hooks
+            or self._backward_hooks
+            or global_pre_hooks
+            or global_hooks
+        )
+        if not bus.active:
+            return self._call_hooked(args, kwargs) if hooked else self.forward(*args, **kwargs)
+        reporting.module_entered(self)
+        try:
+            return self._call_hooked(args, kwargs) if hooked else self.forward(*args, **kwargs)
+        finally:
+            reporting.module_left(self)
+
+    def _call_hooked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        pending, output = [*global_hooks.listed(), *self._forward_hooks.listed()], None
+        try:
+            for hook in (*global_pre_hooks.listed(), *self._forward_pre_hooks.listed()):
+                changed = hook(self, args, kwargs)
+                if changed is not None and hook.with_kwargs:
+                    args, kwargs = changed
+                elif changed is not None:
+                    args = changed if isinstance(changed, tuple) else (changed,)
+            taps = None
+            if modes.grad_enabled and (self._backward_pre_hooks or self._backward_hooks):
+                taps = _GradientTaps(self)
+                args = taps.on_inputs(args)
+            output = self.forward(*args, **kwargs)
+            while pending:
+                changed = pending.pop(0)(self, args, kwargs, output)
+                output = output if changed is None else changed
+        except Exception:
+            for hook in pending:
+                if hook.always_call:
+                    with contextlib.suppress(Exception):  # The first error is the one to see.
+                        hook(self, args, kwargs, output)
+            raise
+        return output if taps is None else taps.on_outputs(output)
+
+
+class BackwardHookFunction(Function):
+    """Passes tensors through unchanged, so that their gradients meet in one node."""
+
+    @staticmethod
+    def forward(ctx: Any, tap: Callable[..., Any], *tensors: Tensor) -> Any:
+        ctx.tap = tap
+        ctx.set_materialize_grads(False)
+        return tensors
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> Any:
+        return None, *ctx.tap(grads)
+
+
+class _GradientTaps:
+    """Runs one call's backward hooks, from nodes just outside the module."""
+
+    def __init__(self, module: Calling) -> None:
+        self.module = module
+        self.input_count, self.inputs_tapped = 0, False
+        self.grad_output: tuple[Any, ...] | None = None
+
+    def on_inputs(self, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        tapped = _tap(args, self._after)
+        self.input_count, self.inputs_tapped = len(args), tapped is not args
+        return tapped
+
+    def on_outputs(self, output: Any) -> Any:
+        if not isinstance(output, tuple):
+            return _tap((output,), self._before)[0]
+        tapped = _tap(output, self._before)
+        return type(output)(*tapped) if hasattr(output, "_fields") else tapped
+
+    def _before(self, grads: tuple[Any, ...]) -> tuple[Any, ...]:
+        for hook in self.module._backward_pre_hooks.listed():
+            grads = _replaced(grads, hook(self.module, grads))
+        self.grad_output = grads
+        if not self.inputs_tapped:  # No gradient will come back out, so this is the last chance.
+            self._after((None,) * self.input_count)
+        return grads
+
+    def _after(self, grads: tuple[Any, ...]) -> tuple[Any, ...]:
+        grad_output, self.grad_output = self.grad_output, None
+        for hook in self.module._backward_hooks.listed() if grad_output is not None else ():
+            grads = _replaced(grads, hook(self.module, grads, grad_output))
+        return grads
+
+
+def _replaced(old: tuple[Any, ...], new: Any) -> tuple[Any, ...]:
+    if new is not None and len(new) != len(old):
+        raise RuntimeError(f"a backward hook returned {len(new)} gradients, not {len(old)}")
+    return old if new is None else tuple(new)
+
+
+def _tap(values: tuple[Any, ...], callback: Callable[..., Any]) -> tuple[Any, ...]:
+    """The values, with `callback` placed on the gradients of those that have one."""
+    places = [at for at, v in enumerate(values) if isinstance(v, Tensor) and v.requires_grad]
+    if not places:
+        return values
+    count = len(values)
+
+    def tap(grads: tuple[Any, ...]) -> list[Any]:
+        by_place = dict(zip(places, grads, strict=True))
+        replaced = callback(tuple(by_place.get(at) for at in range(count)))
+        return [replaced[at] for at in places]
+
+    passed = BackwardHookFunction.apply(tap, *(values[at] for at in places))
+    by_place = dict(zip(places, passed, strict=True))
+    return tuple(by_place.get(at, value) for at, value in enumerate(values))

@@ -1,0 +1,62 @@
+"""Stochastic gradient descent."""
+
+from __future__ import annotations
+
+from tensorlab._ops.optim.sgd import SgdSettings, SgdUpdate
+from tensorlab._tensor import Tensor
+from tensorlab.optim._fused import FusedOptimizer, Group, blank_like, check_at_least_zero
+from tensorlab.optim.optimizer import Params
+
+__all__ = ["SGD"]
+
+
+class SGD(FusedOptimizer):
+    """Steps against the gradient, or against a running sum of gradients with `momentum`."""
+
+    _update = SgdUpdate
+
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        dampening: float = 0,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        check_at_least_zero(lr=lr, momentum=momentum, weight_decay=weight_decay)
+        if nesterov and (momentum <= 0 or dampening != 0):
+            raise ValueError("Nesterov momentum requires a momentum and zero dampening")
+        defaults = {
+            "lr": lr,
+            "momentum": momentum,
+            "dampening": dampening,
+            "weight_decay": weight_decay,
+            "nesterov": nesterov,
+            "maximize": maximize,
+            "foreach": foreach,
+            "differentiable": differentiable,
+            "fused": fused,
+        }
+        super().__init__(params, defaults)
+
+    def _settings(self, group: Group) -> SgdSettings:
+        numbers = (float(group[name]) for name in ("lr", "momentum", "dampening", "weight_decay"))
+        return SgdSettings._make((*numbers, group["nesterov"], group["maximize"]))
+
+    def _advance(self, group: Group, parameter: Tensor) -> tuple[float, list[Tensor | None]]:
+        if not group["momentum"]:
+            return 1, [None]
+        state = self.state[parameter]
+        is_first = state.get("momentum_buffer") is None
+        if is_first:
+            state["momentum_buffer"] = blank_like(parameter).zero_()
+        return 1 if is_first else 2, [state["momentum_buffer"]]
+
+    def _temporaries(self, group: Group) -> int:
+        return int(bool(group["weight_decay"] or group["maximize"]))
