@@ -70,6 +70,15 @@ class Kernel(Event):
 
 
 @dataclass(slots=True)
+class Fused(Event):
+    """What the compiled kernel that has just run from this line is made of."""
+
+    site: Site
+    ops: tuple[tuple[str, Site], ...]
+    source: str
+
+
+@dataclass(slots=True)
 class Alloc(Event):
     """A GPU storage took a block. A recording opens with one for each that is alive already."""
 
@@ -108,8 +117,10 @@ class Transfer(Event):
     span: Span | None
     pinned: bool = False
     forward: Site | None = None
+    instruction: int = 0  # Tells apart several copies on one line.
+    copy: int = 0  # The storage that was written.
     storage: int = 0  # This and the rest describe what was copied.
-    version: int = 0
+    version: int = 0  # Changes with the contents, and is 0 if they are as they were made.
     region: tuple[int, ...] = ()  # Offset, shape and strides, run together.
     origin: Origin | None = None
     scalar: float | None = None  # The value, if it is one number on the host.
@@ -142,6 +153,7 @@ class Sync(Event):
     thread: int
     span: Span | None
     reads: bool = True
+    bulk: bool = False  # One of many that moving or saving a model takes.
 
 
 @dataclass(slots=True)
@@ -165,6 +177,7 @@ class NonFinite(Event):
     site: Site
     forward: Site | None = None
     intended: bool = False  # An argument or the user's own data gave it, as in a mask.
+    half: bool = False  # The result is float16, which loss scaling overflows on purpose.
 
 
 @dataclass(slots=True)
@@ -220,6 +233,7 @@ class BackwardStarted(Event):
     losses: tuple[int, ...]
     site: Site
     finite: bool | None = None
+    creates_graph: bool = False
 
 
 @dataclass(slots=True)
@@ -266,25 +280,32 @@ class ModuleLeft(Event):
 
 @dataclass(slots=True)
 class StepStarted(Event):
-    """An optimizer is about to step. Frozen parameters are in neither list."""
+    optimizer: int
+    site: Site
+
+
+@dataclass(slots=True)
+class StepEnded(Event):
+    """An optimizer has stepped. Frozen parameters are in neither list."""
 
     optimizer: int
-    kind: str
     with_gradient: tuple[int, ...]
     without_gradient: tuple[Operand, ...]
     site: Site
 
 
 @dataclass(slots=True)
-class StepEnded(Event):
-    optimizer: int
-
-
-@dataclass(slots=True)
 class Failed(Event):
     """An error is about to be raised. What a listener puts in `advice` joins its message."""
 
-    kind: Literal["device-mismatch", "out-of-memory", "overwritten-input", "backward-twice"]
+    kind: Literal[
+        "device-mismatch",
+        "out-of-memory",
+        "overwritten-input",
+        "backward-twice",
+        "no-gradient",
+        "needs-data",
+    ]
     op: str
     site: Site
     advice: list[str]

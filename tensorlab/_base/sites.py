@@ -2,7 +2,7 @@
 
 import os
 import sys
-from types import FrameType
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 
@@ -13,15 +13,56 @@ class Site(NamedTuple):
 
 UNKNOWN = Site("<unknown>", 0)
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_NOT_THE_USERS = (PACKAGE, os.path.dirname(os.__file__) + os.sep, "<frozen ")
+_INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
+_MOST_CODES = 20_000
+
+# By the id of a code object, which is slow to hash: the sites of its instructions, or None for a
+# library's. Each is held in `_codes`, so that its id stays its own.
+_sites: dict[int, dict[int, Site] | None] = {}
+_codes: list[CodeType] = []
+
+
+def is_users_file(file: str) -> bool:
+    """Whether a file is neither ours, nor Python's, nor an installed package's."""
+    return not (file.startswith(_NOT_THE_USERS) or _INSTALLED[0] in file or _INSTALLED[1] in file)
 
 
 def user_site() -> Site:
-    """The innermost frame that is not the library's own."""
+    """The innermost frame of the user's own; failing that, the innermost that is not ours."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        file = frame.f_code.co_filename
-        if not file.startswith(_PACKAGE):
-            return Site(file, frame.f_lineno)
+        try:
+            sites = _sites[id(frame.f_code)]
+        except KeyError:
+            sites = _learn(frame.f_code)
+        if sites is not None:
+            site = sites.get(frame.f_lasti)
+            if site is None:
+                site = sites[frame.f_lasti] = Site(frame.f_code.co_filename, frame.f_lineno or 0)
+            return site
         frame = frame.f_back
-    return UNKNOWN
+    frame = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(PACKAGE):
+        frame = frame.f_back
+    return UNKNOWN if frame is None else Site(frame.f_code.co_filename, frame.f_lineno or 0)
+
+
+def user_call() -> tuple[FrameType | None, list[CodeType]]:
+    """The innermost frame of the user's own, and the library code that it is in, outermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    inside = []
+    while frame is not None and not is_users_file(frame.f_code.co_filename):
+        inside.append(frame.f_code)
+        frame = frame.f_back
+    return frame, inside[::-1]
+
+
+def _learn(code: CodeType) -> dict[int, Site] | None:
+    if len(_codes) >= _MOST_CODES:
+        _sites.clear()
+        _codes.clear()
+    _codes.append(code)
+    sites = _sites[id(code)] = {} if is_users_file(code.co_filename) else None
+    return sites

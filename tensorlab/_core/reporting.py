@@ -2,8 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import threading
+import zlib
+from collections.abc import Iterator, Sequence
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
+
+from tensorlab._backends import registry
+from tensorlab._base import events
+from tensorlab._base.bus import bus
+from tensorlab._base.calls import current_call
+from tensorlab._base.events import Kernel, Origin, Role, Scope
+from tensorlab._base.modes import modes
+from tensorlab._base.sites import UNKNOWN, Site, user_site
+from tensorlab._core import probes
+from tensorlab._core.notes import (
+    NodeWatch,
+    Note,
+    dead_nodes,
+    describe_node,
+    id_of,
+    next_id,
+    note_in,
+    note_on,
+    operand_of,
+    origin_of,
+    watched_nodes,
+)
 
 if TYPE_CHECKING:
     from tensorlab._backends.interface import Backend
@@ -12,92 +37,408 @@ if TYPE_CHECKING:
     from tensorlab._core.storage import Entry
     from tensorlab._tensor import Tensor
 
+_SCALAR_READS = frozenset({"item", "bool", "int", "float"})
+_CHECKSUM_BYTES = 1 << 24
+
+
+class Wishes:
+    """How many listeners want each of the costly extras."""
+
+    values = 0
+    norms = 0
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.scopes: tuple[Scope, ...] = ()
+        self.paths: dict[int, str] = {}  # Of the outermost running module's parts, by `id`.
+        self.calls: list[int] = []
+        self.copy: tuple[bool, bool] | None = None  # `Sync.reads` and `.bulk`, for a copy's wait.
+        self.broadcast: tuple[int, events.Broadcast] | None = None  # Waits for the result's node.
+
+
+wishes = Wishes()
+sampler = probes.NormSampler()
+_thread = _Thread()
+_cards: object = None
+
+
+def _forward_site() -> Site | None:
+    node = modes.running_node
+    return None if node is None else node._site or UNKNOWN
+
+
+def allocation_of(entry: Entry) -> events.Alloc:
+    note, gpu = note_in(entry), entry.backend
+    return events.Alloc(note.id, gpu.label, gpu.block_size(entry.block), gpu.reserved, note.site)
+
+
+def follow_cards() -> None:
+    """If a simulation has started or ended, say whose storages the devices' labels now mean."""
+    global _cards
+    if registry.gpus() is not _cards:
+        from tensorlab._core.storage import ledger  # It imports this module.
+
+        _cards = registry.gpus()
+        entries = [entry for entry in list(ledger.values()) if entry.backend.is_gpu]
+        for entry in sorted(entries, key=lambda entry: not entry.backend.retired):
+            if entry.backend.retired:
+                freed(entry)
+            else:
+                bus.emit(allocation_of(entry))
+
 
 def allocated(entry: Entry) -> None:
     """A storage entered the ledger, before its kernel ran."""
+    if entry.backend.is_gpu:
+        forward = _forward_site()
+        entry.site = Note(next_id(), "", forward if forward and forward.line else user_site())
+        follow_cards()
+        bus.emit(allocation_of(entry))
 
 
 def freed(entry: Entry) -> None:
     """A storage left the ledger."""
+    if entry.site is not None:
+        bus.emit(events.Free(entry.site.id, entry.backend.label, entry.backend.reserved))
+
+
+def made(op: str, tensor: Tensor) -> None:
+    """A tensor came from the user's data, or from a factory that runs no kernel."""
+    note = note_on(tensor._storage)
+    note.op, note.site = op, user_site()
+    if wishes.values and not op.startswith("empty"):
+        for event in probes.non_finite(op, (), (tensor,), note.site, None):
+            bus.emit(event)
+
+
+def data_assigned(tensor: Tensor) -> None:
+    """A tensor's `.data` was set, as when a module moves."""
+    if _is_parameter(tensor):
+        take_role(tensor, "parameter")
 
 
 def kernel(
     op: str, backend: Backend, args: Sequence[Any], results: Sequence[Tensor], span: Span | None
 ) -> None:
     """A primitive ran. Its node, if it gets one, comes afterwards."""
+    site = user_site()
+    node = modes.running_node
+    forward = None if node is None else node._site or UNKNOWN
+    event = Kernel(op, backend.label, site, get_ident(), span, forward)
+    for listener in bus.listeners:
+        listener(event)
+    if op == "fused":
+        bus.emit(events.Fused(site, args[0].ops, args[0].source))
+    for result in results:
+        storage = result._storage
+        if storage.entry is None and not hasattr(storage, "note"):
+            storage.note = Note(next_id(), op, site)
+        elif not (note := note_on(storage)).op:
+            note.op = op
+        if node is None and result._data.ndim > 1:
+            _look_at_shapes(op, args, result, site)
+    if wishes.values:
+        for found in probes.non_finite(op, args, results, site, forward):
+            bus.emit(found)
+
+
+def _look_at_shapes(op: str, args: Sequence[Any], result: Tensor, site: Site) -> None:
+    shape = result._data.shape
+    if shape[-1] == 1:
+        probes.mark_added_axis(op, args, result)
+    elif shape[-1] == shape[-2] and len(args) > 1 and all(map(probes.is_tensor, args[:2])):
+        a, b = args[:2]
+        if probes.silently_broadcast(a, b) or probes.silently_broadcast(b, a):
+            event = events.Broadcast(op, (a._data.shape, b._data.shape), 0, site)
+            _thread.broadcast = note_on(result._storage).id, event
+
+
+def loss_broadcast(op: str, input: Tensor, target: Tensor) -> None:
+    """A loss is about to broadcast its two operands."""
+    if probes.silently_broadcast(input, target) or probes.silently_broadcast(target, input):
+        bus.emit(events.Broadcast(op, (input._data.shape, target._data.shape), 0, user_site()))
 
 
 def viewed(op: str, source: Tensor, results: Sequence[Tensor]) -> None:
     """Views were made; no kernel ran."""
+    for result in results:
+        if result._data.ndim > 1 and result._data.shape[-1] == 1:
+            probes.mark_added_axis(op, (source,), result)
 
 
 def transfer(
     op: str, source: Tensor, target: Tensor, pinned: bool, non_blocking: bool, span: Span | None
 ) -> None:
     """A copy between devices was queued."""
+    site, call, data = user_site(), current_call(), source._data
+    note, copy = note_on(source._storage), note_on(target._storage)
+    here, there = source._storage.backend, target._storage.backend
+    origin = origin_of(source._storage)
+    if not copy.op and op != "copy_":
+        copy.op, copy.site = op, site
+        copy.moved_from = _shortened(origin or Origin("", UNKNOWN, here.label))
+        if origin and origin.site == site and not origin.moved_from and origin.op == op:
+            copy.moved_from = None  # As in `tensor(data, device=)`: to the user it was made there.
+    event = events.Transfer(here.label, there.label, data.nbytes, site, get_ident(), span, pinned)
+    event.forward, event.origin = _forward_site(), origin
+    event.instruction, event.discarded = call.instruction, call.discards_move
+    event.copy, event.version = copy.id, note.writes
+    event.region = (source._offset, *data.shape, *data.strides)
+    if op not in _SCALAR_READS and not call.wholesale:
+        event.storage = note.id
+    if not here.is_gpu and source._storage.has_data:
+        if data.size == 1 and not source._dtype.is_complex:
+            event.scalar = float(data.reshape(()))
+        if source._storage.exposed:  # Writes from NumPy leave no other trace.
+            small = data.nbytes <= _CHECKSUM_BYTES
+            event.region += (zlib.crc32(data.tobytes()) if small else next_id(),)
+    if not non_blocking and here.is_gpu != there.is_gpu:
+        _thread.copy = here.is_gpu, call.wholesale or (note.role is not None and data.size > 1)
+    bus.emit(event)
+    if data.ndim > 1 and data.shape[-1] == 1:
+        probes.mark_added_axis(op, (source,), target)
+    if wishes.values:
+        for found in probes.non_finite(op, (source,), (target,), site, event.forward):
+            bus.emit(found)
+
+
+def _shortened(origin: Origin) -> Origin:
+    """Its birth and its last move, so that a tensor that goes to and fro keeps no long chain."""
+    earlier = origin.moved_from
+    return origin._replace(moved_from=earlier.moved_from or earlier) if earlier else origin
 
 
 def sync(op: str, gpu: Backend, span: Span | None) -> None:
     """The host waited for a GPU."""
+    (reads, bulk), _thread.copy = _thread.copy or ("synchronize" not in op, False), None
+    bus.emit(events.Sync(op, gpu.label, user_site(), get_ident(), span, reads, bulk))
 
 
 def write(op: str, tensor: Tensor) -> None:
     """A tensor was written in place; its version has already moved on."""
+    note = note_on(tensor._storage)
+    note.written_at = site = user_site()
+    note.writes += 1
+    bus.emit(events.Write(op, note.id, note.writes, site))
 
 
 def node_made(node: Node, results: Sequence[Tensor]) -> None:
     """A node joined the graph."""
+    if dead_nodes:
+        bury_nodes()
+    output = results[0] if results else getattr(node, "variable", None)
+    if not results and output is not None and _is_parameter(output):
+        take_role(output, "parameter")
+    for edge in node._edges:
+        if edge is not None and edge[0]._site is None:
+            _announce_unseen(edge)
+    if not probes.is_tensor(output):
+        output = next(filter(probes.is_tensor, results), None)
+    if output is None:
+        _announce(node, "cpu", (), _thread.scopes, user_site())
+        return
+    _announce(node, output._storage.backend.label, output._data.shape, _thread.scopes, user_site())
+    if (waiting := _thread.broadcast) is not None and results:
+        _thread.broadcast = None
+        if waiting[0] == note_on(output._storage).id:
+            waiting[1].node = node._sequence
+            bus.emit(waiting[1])
+
+
+def _announce(
+    node: Node, device: str, shape: tuple[int, ...], scopes: tuple[Scope, ...], site: Site
+) -> None:
+    node._site = site
+    watch = watched_nodes[node._sequence] = NodeWatch(node, dead_nodes.append)
+    watch.made = event = describe_node(node, device, shape, scopes, site)
+    bus.emit(event)
+
+
+def _announce_unseen(edge: Any) -> None:
+    """Announce the nodes behind an edge that were made while nobody listened."""
+    unseen, edges = {edge[0]: edge}, [edge]
+    for each in edges:
+        for earlier in each[0]._edges:
+            if earlier is not None and earlier[0]._site is None and earlier[0] not in unseen:
+                unseen[earlier[0]] = earlier
+                edges.append(earlier)
+    for node, _, shape, _, backend in sorted(edges, key=lambda each: each[0]._sequence):
+        _announce(node, backend.label, shape, (), UNKNOWN)
+
+
+def bury_nodes() -> None:
+    """Report the nodes that have died since the last call."""
+    while True:
+        try:
+            node = dead_nodes.popleft().made.node
+        except IndexError:  # Not tested for first: another thread may take the last.
+            return
+        watched_nodes.pop(node, None)
+        bus.emit(events.NodeDied(node))
 
 
 def graph_cut(op: str, tensor: Tensor, result: Tensor | None) -> None:
     """The values of a tensor that needs a gradient were taken without its history."""
+    if result is not None and result._data.ndim > 1 and result._data.shape[-1] == 1:
+        probes.mark_added_axis(op, (tensor,), result)
+    if modes.running_node is None and modes.grad_enabled and not current_call().wholesale:
+        node = tensor._edge[0]._sequence if tensor._edge else 0
+        site = user_site()
+        if result is not None:
+            vars(result)["_cut"] = op, site
+        bus.emit(events.GraphCut(op, node, 0 if node else id_of(tensor), site))
 
 
-def backward_started(roots: Sequence[Tensor]) -> None:
+def backward_started(roots: Sequence[Tensor], create_graph: bool) -> None:
     """A backward pass began."""
+    bury_nodes()
+    edges = [root._edge for root in roots if root._edge is not None]
+    for edge in edges:
+        if edge[0]._site is None:
+            _announce_unseen(edge)
+    finite = None
+    if wishes.values or all(map(probes.is_on_host, roots)):
+        finite = not any(map(probes.worst_value, roots))
+    if wishes.norms and modes.running_node is None:
+        sampler.start()
+    nodes = tuple(edge[0]._sequence for edge in edges)
+    losses = tuple(note_on(root._storage).id for root in roots)
+    bus.emit(events.BackwardStarted(nodes, losses, user_site(), finite, create_graph))
 
 
 def node_run(node: Node, grads: Sequence[Tensor | None], results: Sequence[Tensor | None]) -> None:
     """A node turned `grads` into `results`. While it ran, it was `modes.running_node`."""
+    bus.emit(events.NodeRun(node._sequence, sampler.norm(grads) if sampler.sampling else None))
 
 
 def node_released(node: Node) -> None:
     """A node let go of what it had saved."""
+    bus.emit(events.NodeReleased(node._sequence))
 
 
 def backward_ended() -> None:
     """A backward pass ended, with an error or without."""
+    if modes.running_node is None:
+        sampler.end()
+    bus.emit(events.BackwardEnded())
+
+
+def take_role(tensor: Tensor, role: Role) -> None:
+    storage = tensor._storage
+    note = note_on(storage)
+    if note.role is None:
+        note.role = role
+        if storage.backend.is_gpu:
+            bus.emit(events.RoleTaken(note.id, storage.backend.label, role))
+
+
+def _is_parameter(tensor: Tensor) -> bool:
+    return any(kind.__name__ == "Parameter" for kind in type(tensor).__mro__)
 
 
 def gradient_accumulated(leaf: Tensor, had_gradient: bool) -> None:
     """A leaf's `.grad` was set or added to."""
+    grad = leaf._grad
+    assert grad is not None
+    take_role(grad, "gradient")
+    bus.emit(events.GradientAccumulated(id_of(leaf), note_on(grad._storage).id, not had_gradient))
 
 
 def gradient_cleared(leaf: Tensor) -> None:
     """A leaf's `.grad` was set to None, or zeroed by `zero_grad`."""
+    bus.emit(events.GradientCleared(id_of(leaf)))
+
+
+def _parts(module: Any) -> Iterator[tuple[str, Any]]:
+    """A module and those inside it, each once, with their paths."""
+    found, seen = [("", module)], {id(module)}
+    for path, part in found:
+        yield path, part
+        for name, child in part._modules.items():
+            if child is not None and id(child) not in seen:
+                seen.add(id(child))
+                found.append((f"{path}.{name}" if path else name, child))
+
+
+def _survey(module: Any) -> dict[int, str]:
+    """Mark a model's parameters as such, and return its parts' paths by `id`."""
+    paths = {}
+    for path, part in _parts(module):
+        paths[id(part)] = path
+        for parameter in part._parameters.values():
+            if parameter is not None:
+                take_role(parameter, "parameter")
+    return paths
 
 
 def module_entered(module: Any) -> None:
     """A module was called."""
+    thread, kind = _thread, type(module).__name__
+    if not thread.scopes:
+        bury_nodes()
+        thread.paths = _survey(module)
+    thread.scopes += (Scope(thread.paths.get(id(module), kind), kind, next_id()),)
+    thread.calls.append(id(module))
+    bus.emit(events.ModuleEntered(thread.scopes, user_site(), get_ident()))
 
 
 def module_left(module: Any) -> None:
     """A module's call ended, with an error or without."""
+    thread = _thread
+    if thread.calls and thread.calls[-1] == id(module):  # Or listening began inside the call.
+        bus.emit(events.ModuleLeft(thread.scopes, get_ident()))
+        thread.calls.pop()
+        thread.scopes = thread.scopes[:-1]
+
+
+def forget_calls() -> None:
+    """Listening has ended, so module calls that are under way will not be seen to end."""
+    global _thread
+    _thread = _Thread()
 
 
 def module_moved(module: Any) -> None:
     """`Module.to` or one of its kin ended."""
+    _survey(module)
 
 
 def optimizer_step_started(optimizer: Any) -> None:
     """`Optimizer.step` was called."""
+    bus.emit(events.StepStarted(_optimizer_id(optimizer), user_site()))
 
 
 def optimizer_step_ended(optimizer: Any) -> None:
     """`Optimizer.step` returned."""
+    fed, starved = [], []
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            take_role(parameter, "parameter")
+            if parameter._grad is not None:
+                fed.append(id_of(parameter))
+            elif parameter._leaf is not None and parameter._leaf.requires_grad:
+                starved.append(operand_of(parameter))
+    for state in optimizer.state.values():
+        for value in state.values() if isinstance(state, dict) else (state,):
+            for each in value if isinstance(value, list) else (value,):
+                if probes.is_tensor(each):
+                    take_role(each, "optimizer state")
+    bus.emit(events.StepEnded(_optimizer_id(optimizer), tuple(fed), tuple(starved), user_site()))
+
+
+def _optimizer_id(optimizer: Any) -> int:
+    return vars(optimizer).get("_id") or vars(optimizer).setdefault("_id", next_id())
 
 
 def failed(
-    error: BaseException, kind: str, op: str, args: Sequence[Any], node: Node | None = None
+    error: BaseException, kind: Any, op: str, args: Sequence[Any], node: Node | None = None
 ) -> None:
     """An error is about to be raised; a listener may add to its text."""
+    bury_nodes()
+    operands = tuple(operand_of(arg) for arg in args if probes.is_tensor(arg))
+    event = events.Failed(kind, op, user_site(), [], operands, node._sequence if node else 0)
+    if kind == "out-of-memory":
+        event.device, event.nbytes = getattr(error, "_request", ("", 0))
+    bus.emit(event)
+    if event.advice:
+        error.args = ("\n\n".join([str(error), *event.advice]),)

@@ -14,11 +14,13 @@ from tensorlab.lab._state import State
 Handler = Callable[[Any], None]
 
 _BATCH = 256
+_LONGEST_WAIT = 5.0  # Seconds.
 # These come by the thousand, and are folded in batches. The rest are folded at once, while the
 # frames whose names a finding needs are still there.
 _FREQUENT = frozenset(
     {
         events.Kernel,
+        events.Fused,
         events.Alloc,
         events.Free,
         events.RoleTaken,
@@ -30,7 +32,6 @@ _FREQUENT = frozenset(
         events.GradientAccumulated,
         events.GradientCleared,
         events.ModuleEntered,
-        events.ModuleLeft,
     }
 )
 
@@ -38,7 +39,9 @@ _FREQUENT = frozenset(
 class Recording:
     """Events wait in a queue, so one that comes from a finalizer never lands inside a fold."""
 
-    def __init__(self, state: State | None = None, settle: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self, state: State | None = None, settle: Callable[[], None] | None = None
+    ) -> None:
         self.state = state = state or State()
         self._settle = settle
         self._pending: deque[events.Event] = deque()
@@ -57,6 +60,7 @@ class Recording:
 
         self._handlers: dict[type, list[Handler]] = {
             events.Kernel: [totals.kernel],
+            events.Fused: [totals.fusion],
             events.Transfer: [totals.transfer],
             events.Collective: [totals.collective],
             events.Sync: [totals.sync],
@@ -84,7 +88,8 @@ class Recording:
         if type(event) in _FREQUENT and len(pending) < _BATCH:
             return
         # An error's advice is needed now, and a queue must not grow for as long as a reader takes.
-        if self._lock.acquire(type(event) is events.Failed or len(pending) > 400 * _BATCH):
+        waits = type(event) is events.Failed or len(pending) % (400 * _BATCH) == 0
+        if self._lock.acquire(timeout=_LONGEST_WAIT if waits else 0):
             try:
                 self._drain()
             finally:

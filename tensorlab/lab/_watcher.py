@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, ClassVar
+from operator import attrgetter
+from typing import ClassVar
 
 from tensorlab.lab._findings import attach_rules
+from tensorlab.lab._findings.kept_names import KeptNames
 from tensorlab.lab._recording import Recording
-from tensorlab.lab._state import State
+from tensorlab.lab._state import State, learn_roles
 from tensorlab.lab.sources import source_named
+from tensorlab.lab.sources._interface import Source
 from tensorlab.lab.sources._names import Names, Namespace, user_namespaces
 
 
@@ -22,6 +26,8 @@ class Watcher:
     """
 
     running: ClassVar[list[Watcher]] = []  # Outermost first.
+    _last_stopped: ClassVar[weakref.ref[Watcher] | None] = None
+    default_engine: ClassVar[str] = "tensorlab"
 
     def __init__(
         self,
@@ -30,6 +36,7 @@ class Watcher:
         *,
         check_values: bool = False,
         sample_norms: bool = True,
+        keep_names: bool = False,
         namespaces: Callable[[], list[Namespace]] = list,
     ) -> None:
         self.source = source_named(engine)
@@ -37,12 +44,24 @@ class Watcher:
         state = State(engine, int(rank) if rank.isdecimal() else 0)
         self.recording = Recording(state, self.source.settle)
         self.check_values = check_values
+        self.keep_names = keep_names  # For a program whose variables may be gone at the end.
         self._simulate = simulate
         self._sample_norms = sample_norms
         self._namespaces = namespaces
         self._thread = threading.get_ident()
         self._undo = ExitStack()
+        self.opening_tick = 0  # Blocks born up to here were alive before the start.
         self.rules = attach_rules(self)
+
+    @classmethod
+    def current_engine(cls) -> str:
+        return cls.running[-1].recording.state.engine if cls.running else cls.default_engine
+
+    @classmethod
+    def latest(cls, source: Source) -> Watcher | None:
+        """The longest running on an engine, or else the last to stop, if its run is still held."""
+        stopped = cls._last_stopped and cls._last_stopped()
+        return next((w for w in (*cls.running, stopped) if w and w.source is source), None)
 
     def start(self) -> None:
         with ExitStack() as undo:
@@ -51,6 +70,8 @@ class Watcher:
             self._thread = threading.get_ident()
             feed = self.recording.feed
             undo.enter_context(self.source.watch(feed, self.check_values, self._sample_norms))
+            with self.recording.reading() as state:
+                self.opening_tick = state.memory.tick
             Watcher.running.append(self)
             undo.callback(Watcher.running.remove, self)
             self._undo = undo.pop_all()
@@ -61,16 +82,25 @@ class Watcher:
             if self in Watcher.running:
                 with self.reading(names=True):
                     self.rules.finish()
+                    self.rules[KeptNames].restore()
+                Watcher._last_stopped = weakref.ref(self)
         self._namespaces = list
 
     @contextmanager
     def reading(self, names: bool = False) -> Iterator[State]:
         """The state, held still. With `names`, its `tensors` are looked up afresh first."""
         live = self in Watcher.running
-        found = self.names() if names and live else None
+        found = None
+        if live and names:
+            # The look holds what it sees, which must not delay a free past the next allocation.
+            with self.source.holding_allocations():
+                found = attrgetter("tensors", "incomplete")(self.names())
+        if live:
+            self.source.flush()
         with self.recording.reading() as state:
             if found is not None:
-                state.tensors, state.tensors_left_out = found.tensors, found.incomplete
+                state.tensors, state.tensors_left_out = found
+                learn_roles(state)
             if live:
                 for label, card in self.source.cards().items():
                     device = state.memory.device(label)
@@ -78,8 +108,8 @@ class Watcher:
                     device.peak_reserved = max(device.peak_reserved, card.reserved)
             yield state
 
-    def names(self, *more: dict[str, Any]) -> Names:
+    def names(self) -> Names:
         spaces = [*self._namespaces(), *user_namespaces(self._thread)]
         if threading.get_ident() != self._thread:
             spaces += user_namespaces()
-        return Names(self.source, [*spaces, *more])
+        return Names(self.source, spaces)

@@ -4,11 +4,26 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from tensorlab.lab._findings.copies import DiscardedMove, RepeatedUpload, SyncInLoop
+from tensorlab.lab._findings.errors import BrokenGraph, DeviceMismatch, OutOfMemory
+from tensorlab.lab._findings.gradients import MissingZeroGrad, StaleCopy, Starved
+from tensorlab.lab._findings.graphs import RetainedGraph, UnusedGraph
+from tensorlab.lab._findings.kept_names import KeptNames
 from tensorlab.lab._findings.rule import Rules
+from tensorlab.lab._findings.values import NanSource, SilentBroadcast
 
 if TYPE_CHECKING:
     from tensorlab.lab._watcher import Watcher
 
+_RULES = (
+    *(DeviceMismatch, OutOfMemory, BrokenGraph),
+    *(DiscardedMove, RepeatedUpload, SyncInLoop),
+    *(Starved, StaleCopy, MissingZeroGrad),
+    *(RetainedGraph, UnusedGraph),
+    *(NanSource, SilentBroadcast),
+    KeptNames,
+)
+
 
 def attach_rules(watcher: Watcher) -> Rules:
-    return Rules(watcher, ())
+    return Rules(watcher, _RULES)

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tensorlab._base.events import Event, Failed, Origin
+from tensorlab._base.events import Event, Failed
 from tensorlab._base.sites import Site
 from tensorlab.lab._state import Finding, Severity, State
 
@@ -32,6 +32,15 @@ def on(*kinds: type[Event]) -> Callable[[Method], Method]:
     return mark
 
 
+def quoted(name: str | None, otherwise: str = "a tensor") -> str:
+    return f"`{name}`" if name else otherwise
+
+
+def listed(names: list[str]) -> str:
+    """The first few of some names."""
+    return ", ".join(map(quoted, names[:3])) + (f" and {len(names) - 3} more" if names[3:] else "")
+
+
 class Recent(dict[K, V]):
     """A dictionary that forgets its older half when it is full."""
 
@@ -54,21 +63,11 @@ class Rule:
         self.state: State = watcher.recording.state
 
     def finish(self) -> None:
-        """The recording is about to stop."""
+        """Someone wants a verdict: report what was waiting for more evidence."""
 
     def names(self) -> Names:
         """A look at the user's names. It is slow, so ask only for a new finding."""
         return self.watcher.names()
-
-    def history(self, origin: Origin | None) -> str:
-        """Such as "made on cpu by randn at a.py:3, moved to cuda:0 at a.py:4"."""
-        if origin is None:
-            return "made before the lab was on"
-        place = self.state.place(origin.site)
-        if origin.moved_from is None:
-            return f"made on {origin.device} by {origin.op} at {place}"
-        earlier = f"{self.history(origin.moved_from)}, " if origin.moved_from.site.line else ""
-        return f"{earlier}moved to {origin.device} at {place}"
 
     def repeat(self, kind: str, site: Site) -> Finding | None:
         """Count one more of a finding, if it has been reported."""
@@ -79,7 +78,13 @@ class Rule:
         return finding
 
     def report(
-        self, kind: str, site: Site, message: str, fix: str, error: Failed | None = None, **cost: Any
+        self,
+        kind: str,
+        site: Site,
+        message: str,
+        fix: str,
+        error: Failed | None = None,
+        **cost: Any,
     ) -> Finding:
         """Record a finding, or bring it up to date. That of an error joins the error's message."""
         severity: Severity = "error" if error else "hint" if kind in _HINTS else "warning"
@@ -95,6 +100,12 @@ class Rule:
         if error and not any(line.startswith(heading) for line in error.advice):
             error.advice.append(f"{heading} {self.state.place(site)}: {message}\nFix: {fix}")
         return finding
+
+    def retract(self, kind: str, site: Site) -> None:
+        """Later events have shown that there was no mistake."""
+        finding = self.state.findings.get((kind, site))
+        if finding is not None and finding.severity != "error":
+            del self.state.findings[kind, site]
 
     def note(self, text: str) -> None:
         if text not in self.state.notes:

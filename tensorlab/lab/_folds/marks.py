@@ -68,7 +68,9 @@ class Marks:
 
     def start_cell(self, event: CellStarted, totals: Totals, memory: Memory, graph: Graph) -> None:
         self.end_cell(totals, memory, graph)
-        cell = Cell(event.cell, event.label, memory.tick, _counts_before=_count(totals, memory, graph))
+        cell = Cell(
+            event.cell, event.label, memory.tick, _counts_before=count(totals, memory, graph)
+        )
         for label, device in memory.devices.items():
             device.recent_peak = now = device.allocated
             cell.memory[label] = MemoryChange(now, now, now)
@@ -83,7 +85,7 @@ class Marks:
         if not self.cells or self.cells[-1].end_tick is not None:
             return None
         cell = self.cells[-1]
-        pairs = zip(_count(totals, memory, graph), cell._counts_before, strict=True)
+        pairs = zip(count(totals, memory, graph), cell._counts_before, strict=True)
         cell.counts = Counts(*(now - before for now, before in pairs))
         for label, device in memory.devices.items():
             before = cell.memory[label].before if label in cell.memory else 0
@@ -91,7 +93,7 @@ class Marks:
         return cell
 
 
-def _count(totals: Totals, memory: Memory, graph: Graph) -> Counts:
+def count(totals: Totals, memory: Memory, graph: Graph) -> Counts:
     devices = memory.devices.values()
     made = sum(row.count for device in devices for row in device.by_line.values())
     made_bytes = sum(row.nbytes for device in devices for row in device.by_line.values())

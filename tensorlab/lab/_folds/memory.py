@@ -98,13 +98,15 @@ class DeviceMemory:
             self.samples += sorted({self.low, self.high})
             self.low = self.high = None
             self.changes = 0
-            if len(self.samples) >= MOST_SAMPLES:
-                self._thin()
+            self.thin()
 
     def _sample(self, tick: int) -> Sample:
         return Sample(tick, self.allocated, self.reserved, tuple(self.by_kind))
 
-    def _thin(self) -> None:
+    def thin(self) -> None:
+        """Halve the samples if there are too many, keeping the low and the high of each four."""
+        if len(self.samples) < MOST_SAMPLES:
+            return
         kept: list[Sample] = []
         for start in range(0, len(self.samples), 4):
             group = sorted(self.samples[start : start + 4], key=lambda sample: sample.allocated)

@@ -6,12 +6,13 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tensorlab._base.events import Collective, Kernel, Sync, Transfer
+from tensorlab._base.events import Collective, Fused, Kernel, Sync, Transfer
 from tensorlab._base.sites import Site
 from tensorlab._base.spans import Span
 
 TIMELINE_LENGTH = 20_000
 MOST_ROWS = 20_000  # Code made at run time can have any number of lines.
+MOST_FUSED = 64  # Lines, and kernels for each.
 OTHER_LINES = Site("<other lines>", 0)
 
 Timed = Kernel | Transfer | Collective | Sync
@@ -48,6 +49,7 @@ class Totals:
     kernels: dict[tuple[str, str, Site], Total] = field(default_factory=dict)
     transfers: dict[CopyKey, Total] = field(default_factory=dict)
     syncs: dict[OpKey, Total] = field(default_factory=dict)
+    fused: dict[Site, list[Fused]] = field(default_factory=dict)
     timeline: deque[Timed] = field(default_factory=lambda: deque(maxlen=TIMELINE_LENGTH))
     _unsettled: deque[tuple[Total, Span]] = field(default_factory=deque)
 
@@ -63,6 +65,12 @@ class Totals:
             site = event.site if len(self.kernels) < MOST_ROWS else OTHER_LINES
             total = self.kernels.setdefault((event.op, event.device, site), Total())
         self._count(total, event)
+
+    def fusion(self, event: Fused) -> None:
+        if event.site in self.fused or len(self.fused) < MOST_FUSED:
+            known = self.fused.setdefault(event.site, [])
+            if event not in known and len(known) < MOST_FUSED:
+                known.append(event)
 
     def transfer(self, event: Transfer) -> None:
         self._copy(CopyKey(event.source, event.target, event.pinned, event.site), event)

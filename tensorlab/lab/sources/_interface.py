@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 from tensorlab._base.bus import Listener
-from tensorlab._base.events import NodeMade
+from tensorlab._base.events import NodeMade, Shape
+from tensorlab._base.sites import Site
 from tensorlab.lab._state import TensorInfo
 
 
@@ -39,8 +41,20 @@ class Source(ABC):
         """Fresh simulated GPUs for the block."""
 
     @abstractmethod
+    def spec(self) -> str | None:
+        """That of the simulation in force, if there is one."""
+
+    @abstractmethod
     def cards(self) -> dict[str, Card]:
         """The GPUs, by label."""
+
+    @abstractmethod
+    def holding_allocations(self) -> AbstractContextManager[Any]:
+        """For the block, other threads wait before they allocate on a GPU or read its counters."""
+
+    @abstractmethod
+    def flush(self) -> None:
+        """Send the events that are still owed, such as frees that nobody has noticed yet."""
 
     @abstractmethod
     def settle(self) -> None:
@@ -58,13 +72,16 @@ class Source(ABC):
         """The backward graph from a tensor, its own node first. It needs no recording."""
 
     @abstractmethod
-    def leaves_of(self, tensor: Any) -> list[Any]:
-        """The leaves that a backward pass from this tensor would reach."""
+    def cut_of(self, tensor: Any) -> tuple[str, Site] | None:
+        """How and where this very tensor was taken out of a graph, if that was seen."""
 
     @abstractmethod
     def values_of(self, tensor: Any) -> Any:
         """A NumPy copy in float64 or complex128, or None if there is no data. It may wait."""
 
     @abstractmethod
-    def shapes_only(self) -> AbstractContextManager[Any]:
-        """For the block, storages on GPUs and big ones on the CPU get no data."""
+    def shapes_only(self, read: Callable[[Shape, str], Any]) -> AbstractContextManager[Any]:
+        """For the block, storages on GPUs and big ones on the CPU get no data.
+
+        A read of their values, such as "item" or "bool", gets the array from `read(shape, op)`.
+        """

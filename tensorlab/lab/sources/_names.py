@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import threading
 import types
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorlab._base.sites import is_users_file
 from tensorlab.lab._state import TensorInfo
@@ -30,15 +31,23 @@ _MACHINERY = frozenset(
 )
 
 
+class LeftBehind(NamedTuple):
+    tensor: TensorInfo
+    field: str
+    in_layer: bool  # It belongs to a module that is itself not registered.
+
+
 class Names:
-    """One look at what some namespaces reach, breadth first, so that short names win."""
+    """One look at what some namespaces reach, breadth first, so that short names win.
+
+    It holds the modules that it found, so let go of it soon.
+    """
 
     def __init__(self, source: Source, namespaces: Iterable[Namespace]) -> None:
         self.tensors: list[TensorInfo] = []
-        self.optimizers: dict[int, str] = {}  # By `id`.
-        self.in_modules: set[int] = set()  # Tensors that `Module.to` would move.
         self.incomplete = False
         self._source = source
+        self._modules: list[tuple[Path, Any]] = []
         self._walk(namespaces)
 
     def of_tensor(self, tensor: int) -> str | None:
@@ -46,6 +55,25 @@ class Names:
 
     def of_storage(self, storage: int) -> str | None:
         return next((each.name for each in self.tensors if each.storage == storage), None)
+
+    def left_behind(self, tensor: int) -> LeftBehind | None:
+        """How a module holds a tensor, if it is in a way that `Module.to` does not follow."""
+        registered = {id(part) for _, module in self._modules for part in _registered(module)}
+        for path, module in self._modules:
+            for field, value in fields_of(module).items():
+                if field in _MODULE_TABLES or id(value) in registered or type(value) in _PLAIN:
+                    continue
+                within = Names(self._source, [{"".join((*path, ".", field)): value}])
+                for each in within.tensors:
+                    if each.tensor == tensor and not within._reaches(module):
+                        whole = Names(self._source, [{"module": _registered(module)}]).tensors
+                        devices = {part.device for part in whole if part.is_parameter}
+                        if each.device not in devices:
+                            return LeftBehind(each, field, bool(within._modules))
+        return None
+
+    def _reaches(self, module: Any) -> bool:
+        return any(each is module for _, each in self._modules)
 
     def _walk(self, namespaces: Iterable[Namespace]) -> None:
         source = self._source
@@ -56,7 +84,10 @@ class Names:
         later: deque[tuple[Path, Any]] = deque()
         seen: dict[int, Any] = {}  # Holds what it has seen, so that no id is used twice.
         found: dict[int, TensorInfo] = {}
+        named_first = None
         while queue or later:
+            if not queue and named_first is None:
+                named_first = len(found)
             path, value = (queue or later).popleft()
             kind = type(value)
             if id(value) in found:
@@ -76,12 +107,14 @@ class Names:
             elif len(path) >= MOST_DEPTH:
                 continue
             elif issubclass(kind, source.optimizer_type):
-                self.optimizers[id(value)] = "".join(path)
                 later.extend(((*path, *steps), each) for steps, each in _optimizer_parts(value))
             else:
+                if issubclass(kind, source.module_type):
+                    self._modules.append((path, value))
                 queue.extend(((*path, step), each) for step, each in self._parts(value))
         self.tensors = list(found.values())
-        self.in_modules = {found[each].tensor for each in self.in_modules if each in found}
+        for each in self.tensors[named_first:] if named_first is not None else ():
+            each.in_optimizer = True
 
     def _parts(self, value: Any) -> Iterator[tuple[str, Any]]:
         kind = type(value)
@@ -102,7 +135,6 @@ class Names:
         if issubclass(kind, self._source.module_type):
             for table in _MODULE_TABLES:
                 for name, each in list(fields.pop(table, {}).items()):
-                    self.in_modules.add(id(each))
                     yield f"[{name}]" if name.isdigit() else f".{name}", each
         yield from ((f".{name}", each) for name, each in fields.items())
 
@@ -115,6 +147,11 @@ class Names:
         if len(taken) > MOST_ITEMS and type(taken.pop()) not in _PLAIN:
             self.incomplete = True
         return taken
+
+
+def _registered(module: Any) -> list[Any]:
+    fields = fields_of(module)
+    return [part for table in _MODULE_TABLES for part in list(fields.get(table, {}).values())]
 
 
 def fields_of(value: Any) -> dict[str, Any]:
@@ -153,13 +190,17 @@ def user_namespaces(thread: int | None = None) -> list[Namespace]:
 
 def locals_of(frame: types.FrameType) -> Namespace:
     """A copy of a frame's variables."""
-    variables = frame.f_locals
-    if variables is frame.f_globals:
+    code = frame.f_code
+    if not code.co_flags & inspect.CO_OPTIMIZED:  # A module's or a class's body.
         return {}
+    # Before 3.13, `f_locals` is a dictionary that stays on the frame and would outlive a `del`.
+    # It is also what `locals()` returns, so a function that uses that is left alone.
+    lingers = sys.version_info < (3, 13)
+    if lingers and not {"locals", "vars", "eval", "exec"}.isdisjoint(code.co_names):
+        return {}
+    variables = frame.f_locals
     copy = dict(variables)
-    # Before 3.13, `f_locals` is a copy that stays on the frame, and would outlive a `del`.
-    if sys.version_info < (3, 13) and frame.f_code.co_flags & 1 and sys.gettrace() is None:
-        code = frame.f_code
+    if lingers:
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             variables.pop(name, None)
     return copy

@@ -1,0 +1,35 @@
+"""What the user's own statement shows about the library call that is running."""
+
+import dis
+import os
+from typing import NamedTuple
+
+from tensorlab._base.sites import user_call
+
+_MOVES = frozenset({"to", "cuda", "cpu", "type", "type_as"})
+_TIMING = ("<magic-timeit", "<timed", "<timeit")
+# Code here works through whole models, in tensorlab and in PyTorch alike.
+_WHOLESALE = tuple(
+    os.sep + name.replace("/", os.sep)
+    for name in ("nn/modules/", "nn/parallel/", "optim/", "serialization", "copy.py", "safetensors")
+)
+_POP_TOP, _CACHE = dis.opmap["POP_TOP"], dis.opmap["CACHE"]
+
+
+class Call(NamedTuple):
+    instruction: int  # Tells apart the calls on one line.
+    wholesale: bool  # It is part of moving, saving, copying or stepping a model.
+    discards_move: bool  # It is a tensor's `to` or the like, as a statement of its own.
+
+
+def current_call() -> Call:
+    frame, inside = user_call()
+    wholesale = any(part in code.co_filename for code in inside for part in _WHOLESALE)
+    if frame is None:
+        return Call(0, wholesale, False)
+    discards = False
+    moves = bool(inside) and inside[0].co_name in _MOVES and not wholesale
+    if moves and not frame.f_code.co_filename.startswith(_TIMING):
+        opcodes = frame.f_code.co_code[frame.f_lasti + 2 : frame.f_lasti + 64 : 2]
+        discards = next((each for each in opcodes if each != _CACHE), None) == _POP_TOP
+    return Call(frame.f_lasti, wholesale, discards)

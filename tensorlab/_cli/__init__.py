@@ -1,0 +1,76 @@
+"""The `tensorlab` command."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    parser = _parser(arguments[0] if arguments else "")
+    options, unknown = parser.parse_known_args(arguments)
+    if options.command == "lab":
+        options.jupyter_options = unknown
+    elif unknown:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    if options.command == "doctor":
+        return importlib.import_module("tensorlab._cli.doctor").run(options)
+    module = "notebooks" if options.command == "lab" else "scripts"
+    return importlib.import_module(f"tensorlab._cli.{module}").main(options)
+
+
+def _parser(chosen: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "tensorlab", description="See where tensors live, what they cost and what went wrong."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, purpose: str, epilog: str | None = None) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False
+        )
+
+    lab = command(
+        "lab", "open JupyterLab on a copy of the notebooks", "Other options go to JupyterLab."
+    )
+    lab.add_argument(
+        "--dir",
+        default="tensorlab-notebooks",
+        help="where the copy is kept; files there are never overwritten (default: %(default)s)",
+    )
+    run = command("run", "run an unmodified PyTorch script under the lab")
+    run.add_argument(
+        "--no-check-values",
+        dest="check_values",
+        action="store_false",
+        help="do not look for the first NaN or inf, which takes time",
+    )
+    plan = command("plan", "say whether a script will fit, by running it with shapes and no data")
+    plan.set_defaults(check_values=False)
+    for each in (run, plan):
+        each.add_argument(
+            "--simulate",
+            metavar="SPEC",
+            help="such as 2, 4xA100 or T4:8GiB (default: the real GPUs, or else 2xT4)",
+        )
+        each.add_argument(
+            "--engine",
+            metavar="NAME",
+            default="tensorlab",
+            help="what `import torch` gets: tensorlab (the default) or torch",
+        )
+        each.add_argument("--json", metavar="FILE", help="write the summary")
+        each.add_argument("--html", metavar="FILE", help="write a report that works offline")
+        each.add_argument("--save", metavar="FILE", help="store the recording, for lab.load")
+        each.add_argument("--trace", metavar="FILE", help="write a trace for Perfetto")
+        each.add_argument(
+            "script", nargs=argparse.PARSER, help="a Python file, and then its own arguments"
+        )
+    doctor = command("doctor", "say what is installed and which GPUs work")
+    if chosen == "doctor":
+        importlib.import_module("tensorlab._cli.doctor").add_arguments(doctor)
+    return parser

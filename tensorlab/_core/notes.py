@@ -1,0 +1,100 @@
+"""What is noted on storages, tensors and nodes while someone listens."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections import deque
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tensorlab._base.events import NodeMade, Operand, Origin, Role, Saved, Scope
+from tensorlab._base.sites import UNKNOWN, Site
+
+if TYPE_CHECKING:
+    from tensorlab._core.graph import Node
+    from tensorlab._core.storage import Entry, Storage
+    from tensorlab._tensor import Tensor
+
+next_id = itertools.count(1).__next__
+
+
+@dataclass(slots=True)
+class Note:
+    """A storage's past. A GPU storage shares its note with its ledger entry, which outlives it."""
+
+    id: int
+    op: str = ""
+    site: Site = UNKNOWN
+    moved_from: Origin | None = None
+    written_at: Site | None = None
+    writes: int = 0  # Unlike the version, this counts writes through `.data` and in inference.
+    role: Role | None = None
+
+
+def note_on(storage: Storage) -> Note:
+    try:
+        return storage.note
+    except AttributeError:
+        storage.note = note = note_in(storage.entry) if storage.entry else Note(next_id())
+        return note
+
+
+def note_in(entry: Entry) -> Note:
+    if entry.site is None:
+        entry.site = Note(next_id())
+    return entry.site
+
+
+def id_of(thing: Any) -> int:
+    """Of a tensor."""
+    if not thing._id:
+        thing._id = next_id()
+    return thing._id
+
+
+def origin_of(storage: Storage) -> Origin | None:
+    note = note_on(storage)
+    if note.site is UNKNOWN:
+        return None
+    return Origin(note.op or "empty", note.site, storage.backend.label, note.moved_from)
+
+
+def operand_of(tensor: Tensor) -> Operand:
+    storage = tensor._storage
+    note, device, shape = note_on(storage), storage.backend.label, tensor._data.shape
+    origin = origin_of(storage)
+    return Operand(id_of(tensor), note.id, note.writes, device, shape, origin, note.written_at)
+
+
+def saved_by(node: Node) -> tuple[Saved, ...]:
+    """Parameters are left out: they would be alive anyway."""
+    found = {}
+    for saved in node._saved_tensors():
+        if saved.tensor is not None:
+            storage = saved.tensor._storage
+            note = note_on(storage)
+            if note.role != "parameter":
+                found[note.id] = storage.owner.nbytes
+    return tuple(map(Saved._make, found.items())) if found else ()
+
+
+def describe_node(
+    node: Node, device: str, shape: tuple[int, ...], scopes: tuple[Scope, ...], site: Site
+) -> NodeMade:
+    inputs = tuple([edge[0]._sequence for edge in node._edges if edge is not None])
+    leaf = None if node._edges else getattr(node, "variable", None)
+    if leaf is None:
+        name, saved, leaf_id = node.name(), saved_by(node), 0
+    else:
+        name, saved, leaf_id = "AccumulateGrad", (), id_of(leaf)
+    return NodeMade(node._sequence, name, device, shape, inputs, saved, scopes, site, leaf_id)
+
+
+class NodeWatch(weakref.ref["Node"]):
+    __slots__ = ("made",)
+    made: NodeMade
+
+
+watched_nodes: dict[int, NodeWatch] = {}
+dead_nodes: deque[NodeWatch] = deque()  # Queued by a callback in C, which cannot lose a Ctrl-C.

@@ -1,0 +1,146 @@
+"""Looks at values and shapes for the lab, below the dispatcher, so that no look is counted."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from time import perf_counter
+from typing import TYPE_CHECKING, Any, Literal
+
+from tensorlab._backends.hollow import Hollow
+from tensorlab._base.dtypes import FLOATING, float16
+from tensorlab._base.events import NonFinite
+from tensorlab._base.sites import Site
+from tensorlab._core.notes import note_on
+
+if TYPE_CHECKING:
+    from tensorlab._core.graph import Node
+    from tensorlab._tensor import Tensor
+
+_ADDS_AXIS = frozenset({"unsqueeze", "view", "reshape", "unsafe_view", "expand", "as_strided"})
+_REDUCES = frozenset(
+    {"sum", "mean", "prod", "amax", "amin", "max", "min", "var", "std", "norm", "logsumexp"}
+)
+_ANCESTRY_DEPTH = 4
+
+
+def is_tensor(value: Any) -> bool:
+    return hasattr(value, "_storage")
+
+
+def is_on_host(tensor: Tensor) -> bool:
+    """Whether its values can be read with no wait."""
+    backend = tensor._storage.backend
+    return type(tensor._data) is not Hollow and (backend.simulated or not backend.is_gpu)
+
+
+def worst_value(tensor: Tensor) -> Literal["NaN", "inf"] | None:
+    data, backend = tensor._data, tensor._storage.backend
+    if tensor._dtype._kind < FLOATING or type(data) is Hollow:
+        return None
+    return backend.call(_worst_value, backend.xp, data)
+
+
+def _worst_value(xp: Any, data: Any) -> str | None:
+    if data.itemsize >= 4 and data.flags.c_contiguous:
+        flat = data.reshape(-1)
+        if xp.isfinite(xp.dot(flat, flat)):  # One pass, with no temporary.
+            return None
+    if xp.isfinite(data).all():
+        return None
+    return "NaN" if xp.isnan(data).any() else "inf"
+
+
+def non_finite(
+    op: str, args: Sequence[Any], results: Sequence[Tensor], site: Site, forward: Site | None
+) -> list[NonFinite]:
+    found = []
+    for result in results:
+        if value := worst_value(result):
+            tensors = [arg for arg in args if is_tensor(arg)]
+            inputs = tuple(note_on(each._storage).id for each in tensors if worst_value(each))
+            given = any(isinstance(arg, float) and not math.isfinite(arg) for arg in args)
+            storage, half = note_on(result._storage).id, result._dtype is float16
+            intended = given or not tensors
+            found.append(NonFinite(op, value, storage, inputs, site, forward, intended, half))
+    return found
+
+
+class NormSampler:
+    """Chooses backward passes in which to take gradient norms, for a fiftieth of the time."""
+
+    def __init__(self) -> None:
+        self.sampling = False
+        self._not_before = self._spent = 0.0
+
+    def start(self) -> None:
+        self.sampling, self._spent = perf_counter() >= self._not_before, 0.0
+
+    def end(self) -> None:
+        if self.sampling:
+            self.sampling, self._not_before = False, perf_counter() + 50 * self._spent
+
+    def reset(self) -> None:
+        self._not_before = 0.0
+
+    def norm(self, grads: Sequence[Tensor | None]) -> float | None:
+        """None on a real GPU, where reading it would make the host wait."""
+        started = perf_counter()
+        present = [grad for grad in grads if grad is not None]
+        if not all(map(is_on_host, present)):
+            return None
+        squares = sum(
+            grad._storage.backend.call(_sum_of_squares, grad._storage.backend.xp, grad._data)
+            for grad in present
+        )
+        self._spent += perf_counter() - started
+        return math.sqrt(squares)
+
+
+def _sum_of_squares(xp: Any, data: Any) -> float:
+    flat = data.ravel("K")
+    if flat.itemsize >= 4 and 1e-30 < (total := abs(xp.vdot(flat, flat))) < math.inf:
+        return float(total)
+    wide = flat.astype("complex128" if flat.dtype.kind == "c" else "float64")
+    return float(abs(xp.vdot(wide, wide)))
+
+
+def mark_added_axis(op: str, args: Sequence[Any], result: Tensor) -> None:
+    """Remember whether the user asked for the axis of length one that a result ends in."""
+    tensors = [arg for arg in args if is_tensor(arg)]
+    shape = result._data.shape
+    if not tensors:
+        return
+    if op in _ADDS_AXIS or not _REDUCES.isdisjoint(op.split("_")):
+        asked = tensors[0]._data.shape[-1:] != (1,) or _has_added_axis(tensors[0])
+    else:  # It survives arithmetic, but not a model's weights.
+        asked = not any(each._leaf for each in tensors) and any(
+            each._data.shape == shape and _has_added_axis(each) for each in tensors
+        )
+    if asked:
+        vars(result)["_added_axis"] = True
+
+
+def _has_added_axis(tensor: Tensor) -> bool:
+    return "_added_axis" in vars(tensor)
+
+
+def silently_broadcast(column: Tensor, row: Tensor) -> bool:
+    """Whether `(..., n, 1)` meets `(..., n)` with no sign that every pair was wanted."""
+    shape = column._data.shape
+    if shape != (*row._data.shape, 1) or len(shape) < 2 or shape[-2] == 1:
+        return False
+    if _has_added_axis(column) or column._storage is row._storage:
+        return False
+    return _ancestors(column).isdisjoint(_ancestors(row))
+
+
+def _ancestors(tensor: Tensor) -> set[Node]:
+    """The nearest nodes behind a tensor, as far as ops with a single input lead."""
+    found: set[Node] = set()
+    node = tensor._edge[0] if tensor._edge else tensor._leaf and tensor._leaf.accumulator()
+    while node and len(found) < _ANCESTRY_DEPTH:
+        found.add(node)
+        inputs = [edge[0] for edge in node._edges if edge is not None]
+        node = inputs[0] if len(inputs) == 1 and "mm" not in node.name().lower() else None
+    return found

@@ -1,0 +1,101 @@
+"""One test under the lab."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+import difflib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import pytest
+
+from tensorlab.lab import _text
+from tensorlab.lab._budget import Budget
+from tensorlab.lab._run import Run
+from tensorlab.lab._stored import pack
+from tensorlab.lab._watcher import Watcher
+from tensorlab.lab.sources import source_named
+
+_KEYWORDS = ("simulate", "engine", *(field.name for field in dataclasses.fields(Budget)))
+
+
+def apply_options(engine: str | None, simulate: str | None, undo: ExitStack) -> None:
+    """Before collection, so that `skipif(not torch.cuda.is_available())` sees the GPUs."""
+    undo.callback(setattr, Watcher, "default_engine", Watcher.default_engine)
+    Watcher.default_engine = engine or Watcher.default_engine
+    try:
+        source = source_named(Watcher.default_engine)
+        if simulate is not None:
+            undo.enter_context(source.simulate(simulate))
+    except (ValueError, ImportError, RuntimeError) as error:
+        raise pytest.UsageError(f"tensorlab: {error}") from None
+
+
+class Watch:
+    def __init__(self, item: pytest.Item) -> None:
+        self._options = item.config.option
+        self._undo = ExitStack()
+        try:
+            keywords = _keywords(item)
+            engine = keywords.pop("engine", None) or Watcher.default_engine
+            simulate = keywords.pop("simulate", None)
+            self._budget = Budget(**keywords)
+            self._watcher = Watcher(
+                engine,
+                check_values=self._budget.no_findings,
+                sample_norms=bool(self._options.tensorlab_report),
+                keep_names=bool(self._options.tensorlab_report),
+            )
+            if simulate is not None:
+                self._undo.enter_context(self._watcher.source.simulate(simulate))
+        except (ValueError, TypeError) as error:
+            raise pytest.fail.Exception(f"@pytest.mark.tensorlab: {error}", pytrace=False) from None
+        self.run = Run(self._watcher)
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        __tracebackhide__ = True
+        self._watcher.start()
+        try:
+            yield
+            breaches = self._budget.breaches(self._watcher)
+        finally:
+            self._watcher.stop()
+        if breaches:
+            pytest.fail(breaches, pytrace=False)
+
+    def attach_to(self, report: pytest.TestReport) -> None:
+        """As plain data on the report, which is how it gets from an xdist worker to the table."""
+        with self._watcher.reading() as state:
+            if report.failed and state.findings:
+                report.sections.append(("tensorlab", _text.findings(state)))
+            devices = state.memory.devices.values()
+            if state.events and (self._options.tensorlab or self._options.tensorlab_report):
+                vars(report)["tensorlab"] = {
+                    "peak": max((device.peak_allocated for device in devices), default=0),
+                    "transfers": sum(total.count for total in state.totals.transfers.values()),
+                    "syncs": sum(total.count for total in state.totals.syncs.values()),
+                    "findings": sorted({kind for kind, _ in state.findings}),
+                }
+                if self._options.tensorlab_report:
+                    vars(report)["tensorlab"]["state"] = base64.b64encode(pack(state)).decode()
+
+    def close(self) -> None:
+        self._undo.close()
+
+
+def _keywords(item: pytest.Item) -> dict[str, Any]:
+    """Those of all the test's markers, where the function's beat its class's and its module's."""
+    keywords: dict[str, Any] = {}
+    for marker in item.iter_markers("tensorlab"):
+        if marker.args:
+            raise ValueError("it takes only keywords, such as simulate='2xT4'")
+        keywords = {**marker.kwargs, **keywords}
+    for name in keywords:
+        if name not in _KEYWORDS:
+            close = difflib.get_close_matches(name, _KEYWORDS, 1)
+            advice = f"did you mean {close[0]}?" if close else f"it has {', '.join(_KEYWORDS)}"
+            raise ValueError(f"there is no keyword {name!r}; {advice}")
+    return keywords

@@ -1,0 +1,204 @@
+"""Findings that explain an error."""
+
+from __future__ import annotations
+
+from tensorlab._base.events import BackwardStarted, Failed, Operand, StepEnded, StepStarted
+from tensorlab._base.sites import Site
+from tensorlab._base.sizes import format_size
+from tensorlab.lab._findings.rule import Rule, on, quoted
+from tensorlab.lab._state import learn_roles
+from tensorlab.lab._summary import bytes_by_kind, holders_at
+from tensorlab.lab.sources._names import Names
+
+_FIX_BY_LARGEST_KIND = {
+    "parameter": "Split the model over more GPUs, or hold it in a 16-bit dtype.",
+    "gradient": "Freeze layers that need no training, or split the model over more GPUs.",
+    "optimizer state": "Use an optimizer with less state, or split the model over more GPUs.",
+    "saved activation": (
+        "Use a smaller batch and accumulate gradients, or autocast; and torch.no_grad() wherever"
+        " no backward follows."
+    ),
+    "other": "Use a smaller batch, and `del` what is no longer needed.",
+}
+
+
+def name_of(operand: Operand, names: Names) -> str | None:
+    return names.of_tensor(operand.tensor) or names.of_storage(operand.storage)
+
+
+class DeviceMismatch(Rule):
+    """Also its two usual causes: `unregistered-tensor` and, in a step, `stale-optimizer`."""
+
+    _step: Site | None = None
+
+    @on(StepStarted, StepEnded)
+    def step(self, event: StepStarted | StepEnded) -> None:
+        self._step = event.site if isinstance(event, StepStarted) else None
+
+    @on(Failed)
+    def failed(self, event: Failed) -> None:
+        step, self._step = self._step, None
+        if event.kind != "device-mismatch":
+            return
+        names = self.names()
+        by_device = {each.device: each for each in reversed(event.operands)}
+        shown = event.operands if len(event.operands) <= 4 else list(by_device.values())
+        histories = "".join(
+            f"\n  {quoted(name_of(each, names))} {list(each.shape)} is on {each.device}:"
+            f" {self.state.history(each.origin)}"
+            for each in shown
+        )
+        message = f"{event.op} got tensors on different devices.{histories}"
+        if step == event.site:
+            self.report(
+                "stale-optimizer",
+                step,
+                f"The optimizer's state is not where the parameters now are: {message}",
+                "Move the model before the first step. To move it later, follow that with"
+                " optimizer.load_state_dict(optimizer.state_dict()).",
+                event,
+            )
+            return
+        stray = by_device.get("cpu") or event.operands[-1]
+        home = next((device for device in by_device if device != stray.device), "cuda")
+        name = name_of(stray, names) or "tensor"
+        fix = f"Move one of them first, as in {name}.to({home!r}), or make it with device=."
+        self.report("device-mismatch", event.site, message, fix, event)
+        for operand in by_device.values():
+            self._check_registered(operand, names, event)
+
+    def _check_registered(self, operand: Operand, names: Names, event: Failed) -> None:
+        found = names.left_behind(operand.tensor)
+        if found is None:  # A layer passes a view of its weight.
+            sharers = (each.tensor for each in names.tensors if each.storage == operand.storage)
+            found = next(filter(None, map(names.left_behind, sharers)), None)
+        if found is None:
+            return
+        if found.in_layer:
+            what, fix = (
+                "layers in a plain container",
+                "Keep them in nn.ModuleList or nn.ModuleDict.",
+            )
+        elif found.tensor.is_parameter:
+            what, fix = "parameters in a plain container", "Keep them in nn.ParameterList."
+        else:
+            what = "a plain attribute"
+            fix = f"Use self.register_buffer({found.field!r}, ...), or nn.Parameter to train it."
+        self.report(
+            "unregistered-tensor",
+            operand.origin.site if operand.origin else event.site,
+            f"`{found.tensor.name}` is on {operand.device} because Module.to does not move {what}.",
+            fix,
+            event,
+            nbytes=found.tensor.nbytes,
+        )
+
+
+class OutOfMemory(Rule):
+    @on(Failed)
+    def failed(self, event: Failed) -> None:
+        if event.kind != "out-of-memory" or not event.device:
+            return
+        memory = self.state.memory
+        device = memory.device(event.device)
+        cards = self.watcher.source.cards()
+        card = cards[event.device]
+        tensors = self.names().tensors
+        learn_roles(self.state, tensors)
+        holders = holders_at(device, memory.tick + 1)
+        kinds = bytes_by_kind(holders)
+        names = {each.storage: each.name for each in reversed(tensors)}
+        lines = [
+            f"{event.device} has no room for {format_size(event.nbytes)}:"
+            f" {format_size(device.allocated)} of its {format_size(card.capacity)} is in use."
+        ]
+        for holder in holders[:5]:
+            blocks = (each for each in device.live.values() if each.site == holder.site)
+            same_kind = (each for each in blocks if each.kind_at(memory.tick + 1) == holder.kind)
+            name = next((names[each.storage] for each in same_kind if each.storage in names), None)
+            lines.append(
+                f"  {format_size(holder.nbytes)} from {self.state.place(holder.site)}:"
+                f" {holder.blocks:,} × {holder.kind}" + (f", such as `{name}`" if name else "")
+            )
+        stranded = max(0, card.reserved - device.allocated)
+        room = max(0, card.capacity - card.reserved)
+        lines.append(
+            f"Fragmentation holds {format_size(stranded)}, reserved in pieces too small for this."
+            f" Up to {format_size(room)} would fit."
+        )
+        fix = _FIX_BY_LARGEST_KIND[max(kinds, key=kinds.__getitem__) if holders else "other"]
+        if event.nbytes > card.capacity:
+            fix = (
+                "This one tensor is larger than the card: check its shape, or work on it in parts."
+            )
+        elif event.nbytes <= room + stranded:
+            fix = f"The free pieces add up to enough, so make long-lived tensors first. {fix}"
+        for label, other in cards.items():
+            if other.capacity - other.reserved >= event.nbytes and label != event.device:
+                fix += f" {label} has {format_size(other.capacity - other.reserved)} free."
+                break
+        self.report("out-of-memory", event.site, "\n".join(lines), fix, event, nbytes=event.nbytes)
+
+
+class BrokenGraph(Rule):
+    """`overwritten-input` and `backward-twice`."""
+
+    _earlier_backward: Site | None = None
+
+    @on(BackwardStarted)
+    def started(self, event: BackwardStarted) -> None:
+        last = self.state.graph.last
+        self._earlier_backward = last.site if last else None
+
+    @on(Failed)
+    def failed(self, event: Failed) -> None:
+        if event.kind == "overwritten-input":
+            self._overwritten(event, event.operands[0])
+        elif event.kind == "backward-twice":
+            self._twice(event)
+
+    def _overwritten(self, event: Failed, operand: Operand) -> None:
+        node = self.state.graph.live.get(event.node)
+        saver = f"{event.op}" + (f" (from {self.state.place(node.made.site)})" if node else "")
+        write = "This line" if operand.written_at else "A write that the lab did not see"
+        self.report(
+            "overwritten-input",
+            operand.written_at or event.site,
+            f"{write} changed {quoted(name_of(operand, self.names()))} {list(operand.shape)} in"
+            f" place, but {saver} had saved it for the backward call at"
+            f" {self.state.place(event.site)}.",
+            "Compute a new tensor (y = y + 1, not y += 1), write to a clone, or call backward"
+            " before this line.",
+            event,
+        )
+
+    def _twice(self, event: Failed) -> None:
+        graph = self.state.graph
+        reached = graph.upstream(graph.running.roots if graph.running else ())
+        # The nearest node that existed for the earlier pass is where the two graphs join.
+        earlier = {id(node) for node in graph.last.nodes} if graph.last else set()
+        joint = next((n for n in reached if id(n) in earlier and not n.made.leaf), None)
+        joint = joint or graph.live.get(event.node)
+        carried = "a tensor"
+        if joint is not None:
+            tensors = self.names().tensors
+            same_node = (each.name for each in tensors if each.node == joint.made.node)
+            same_line = (
+                each.name
+                for each in tensors
+                if each.node and each.origin and each.origin.site == joint.made.site
+                if each.shape == joint.made.shape
+            )
+            name = next(same_node, None) or next(same_line, None)
+            carried = f"{quoted(name)}, made at {self.state.place(joint.made.site)}"
+        freer = self._earlier_backward
+        at = f" at {self.state.place(freer)}" if freer else ""
+        self.report(
+            "backward-twice",
+            event.site,
+            f"This goes through {carried}, whose graph an earlier backward call{at} has freed.",
+            "If it is carried from step to step, detach() it or compute it afresh in each step. If"
+            " two losses share it, add them and call backward once, or pass retain_graph=True to"
+            " the first call.",
+            event,
+        )

@@ -1,0 +1,236 @@
+"""Optimizers that do not train what the user thinks they do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from tensorlab._base.events import (
+    Failed,
+    GradientAccumulated,
+    GradientCleared,
+    GraphCut,
+    Operand,
+    StepEnded,
+    Write,
+)
+from tensorlab._base.sites import Site
+from tensorlab.lab._findings.rule import Recent, Rule, listed, on
+
+if TYPE_CHECKING:
+    from tensorlab.lab._watcher import Watcher
+
+_READS = frozenset({"item", "tolist", "numpy"})  # More often for a log than for computing on.
+_WALKS_A_LINE = 2
+_ERASERS = frozenset({"zero", "fill", "copy"})
+_REMAKE = "Make the optimizer after the model has its final layers and is on its device."
+
+
+@dataclass(slots=True)
+class Cut:
+    how: str
+    site: Site
+    leaves: set[int] = field(default_factory=set)
+    walks: int = 0
+
+
+class Starved(Rule):
+    """`no-gradient`, and `stale-optimizer` where other tensors get the gradients instead.
+
+    A parameter may get a gradient only now and then, so a finding goes when one comes.
+    """
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(watcher)
+        self._cuts: Recent[Site, Cut] = Recent(200)
+        self._latest_cut: Cut | None = None
+        self._fed: Recent[int, None] = Recent(200_000)  # Had a gradient in some step.
+        self._accumulated: Recent[int, None] = Recent(200_000)  # Since the last step.
+        self._looked_at: Recent[int, None] = Recent(200_000)
+        self._blamed: dict[tuple[str, Site], set[int]] = {}
+
+    def cut_of(self, leaf: int) -> Cut | None:
+        """The likeliest of the lines that took something computed from a leaf out of the graph."""
+        cuts = [cut for cut in reversed(self._cuts.values()) if leaf in cut.leaves]
+        return min(cuts, key=lambda cut: cut.how in _READS, default=None)
+
+    @on(GraphCut)
+    def cut(self, event: GraphCut) -> None:
+        graph = self.state.graph
+        node = graph.live.get(event.node)
+        if node is not None and node.ran:
+            return
+        cut = self._cuts.get(event.site) or self._cuts.put(event.site, Cut(event.how, event.site))
+        self._latest_cut = cut
+        if event.leaf and len(cut.leaves) < 10_000:
+            cut.leaves.add(event.leaf)
+        elif cut.walks < _WALKS_A_LINE:
+            cut.walks += 1
+            cut.leaves.update(each.made.leaf for each in graph.upstream((event.node,)))
+
+    @on(Failed)
+    def failed(self, event: Failed) -> None:
+        if event.kind == "no-gradient" and (cut := self._latest_cut):
+            backward = self.state.place(event.site)
+            message = f"The backward call at {backward} has no graph; the latest cut was here."
+            self.report("no-gradient", cut.site, message, _fix_for(cut), event)
+
+    @on(GradientAccumulated)
+    def accumulated(self, event: GradientAccumulated) -> None:
+        self._accumulated.put(event.leaf, None)
+
+    @on(StepEnded)
+    def step(self, event: StepEnded) -> None:
+        for leaf in event.with_gradient:
+            if leaf not in self._fed:
+                self._fed.put(leaf, None)
+        for key, leaves in list(self._blamed.items()):
+            leaves.difference_update(event.with_gradient)
+            if not leaves:
+                del self._blamed[key]
+                self.retract(*key)
+        if event.without_gradient:
+            # One that has trained before is worth a look only if new leaves have turned up.
+            strangers = {leaf for leaf in self._accumulated if leaf not in self._fed}
+            starved = [
+                each
+                for each in event.without_gradient
+                if each.tensor not in self._looked_at
+                and (strangers or each.tensor not in self._fed)
+            ]
+            if starved:
+                self._explain(starved, strangers, event)
+        self._accumulated.clear()
+
+    def _explain(self, starved: list[Operand], strangers: set[int], event: StepEnded) -> None:
+        names = self.names()
+        rivals = [each for each in names.tensors if each.tensor in strangers]
+        rival_shapes = {each.shape for each in rivals}
+        known = {each.tensor: each.name for each in names.tensors}
+        in_use = {each.tensor for each in names.tensors if not each.in_optimizer}
+        groups: dict[tuple[str, Site, str, str], list[int]] = {}
+        for operand in starved:
+            leaf = operand.tensor
+            self._looked_at.put(leaf, None)
+            cut = self.cut_of(leaf)
+            replaced = rivals and leaf not in in_use
+            twinned = not cut and not event.with_gradient and operand.shape in rival_shapes
+            if leaf in self._accumulated:
+                why = ": it was cleared between backward and the step."
+                verdict = "no-gradient", event.site, why, "Call zero_grad() before backward."
+            elif replaced or twinned:
+                why = f"; backward reaches {listed([each.name for each in rivals])} instead."
+                verdict = "stale-optimizer", event.site, why, _REMAKE
+            elif leaf in self._fed:
+                continue
+            elif cut:
+                why = f": {cut.how} cuts the graph here."
+                verdict = "no-gradient", cut.site, why, _fix_for(cut)
+            elif not self.state.graph.passes:
+                why = ": backward has not been called."
+                verdict = "no-gradient", event.site, why, "Call loss.backward() before the step."
+            else:
+                why = ": the loss does not depend on it."
+                fix = (
+                    "Use it in forward, outside no_grad() and not through argmax or the like; or"
+                    " leave it out of the optimizer."
+                )
+                verdict = "no-gradient", _made_at(operand) or event.site, why, fix
+            groups.setdefault(verdict, []).append(leaf)
+        for (kind, site, why, fix), leaves in groups.items():
+            whom = listed([known.get(leaf, "a parameter") for leaf in leaves])
+            self._blamed.setdefault((kind, site), set()).update(leaves)
+            self.report(kind, site, f"The optimizer gets no gradient for {whom}{why}", fix)
+
+
+def _made_at(operand: Operand) -> Site | None:
+    origin = operand.origin
+    while origin and origin.moved_from and origin.moved_from.site.line:
+        origin = origin.moved_from
+    return origin.site if origin else None
+
+
+def _fix_for(cut: Cut) -> str:
+    return (
+        f"Compute on the tensor itself, without {cut.how}; torch.stack joins tensors and keeps their"
+        " graphs. To freeze a layer, call requires_grad_(False) on it."
+    )
+
+
+class StaleCopy(Rule):
+    """The model computes with a copy that was taken once, while the optimizer steps the original."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(watcher)
+        self._copies: Recent[int, set[int]] = Recent(100)  # By optimizer, as of its last step.
+
+    @on(StepEnded)
+    def step(self, event: StepEnded) -> None:
+        graph = self.state.graph
+        if graph.last is None or not event.with_gradient:
+            return
+        copies = [node.made for node in graph.last.nodes if node.made.name == "ToCopyBackward0"]
+        earlier = self._copies.get(event.optimizer, set())
+        # The pass is in the set too, negated, so that two steps on one pass prove nothing.
+        self._copies.put(event.optimizer, {each.node for each in copies} | {-graph.passes})
+        for copy in copies if -graph.passes not in earlier else ():
+            leaves = (graph.live[each].made.leaf for each in copy.inputs if each in graph.live)
+            if copy.node in earlier and any(leaf in event.with_gradient for leaf in leaves):
+                if not self.repeat("stale-optimizer", event.site):
+                    name = next((t.name for t in self.names().tensors if t.node == copy.node), None)
+                    self.report(
+                        "stale-optimizer",
+                        event.site,
+                        f"The loss uses {f'`{name}`, ' if name else ''}a copy made at"
+                        f" {self.state.place(copy.site)}, which never changes: the optimizer"
+                        " updates the tensor that it was copied from.",
+                        "Make the tensor with device= and requires_grad=True, and optimize that.",
+                    )
+                return
+
+
+class MissingZeroGrad(Rule):
+    """A gradient that one step has used is added to, and is still there for the next step."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(watcher)
+        self._leaf_of: Recent[int, int] = Recent()  # By its gradient's storage.
+        self._used: Recent[int, Site | None] = Recent(200_000)  # The backward that added to it.
+
+    @on(GradientAccumulated)
+    def accumulated(self, event: GradientAccumulated) -> None:
+        self._leaf_of.put(event.storage, event.leaf)
+        running = self.state.graph.running
+        if event.fresh:
+            self._used.pop(event.leaf, None)
+        elif event.leaf in self._used and running is not None:
+            self._used[event.leaf] = self._used[event.leaf] or running.site
+
+    @on(GradientCleared)
+    def cleared(self, event: GradientCleared) -> None:
+        self._used.pop(event.leaf, None)
+
+    @on(Write)
+    def written(self, event: Write) -> None:
+        leaf = self._leaf_of.get(event.storage)
+        if leaf in self._used and self.state.graph.running is None:
+            # Between backward and the step, other writes are clipping and unscaling.
+            if self._used[leaf] is None or event.op in _ERASERS:
+                del self._used[leaf]
+
+    @on(StepEnded)
+    def step(self, event: StepEnded) -> None:
+        piled = {leaf: site for leaf in event.with_gradient if (site := self._used.get(leaf))}
+        for leaf in event.with_gradient:
+            self._used.put(leaf, None)
+        for site in set(piled.values()):
+            if not self.repeat("missing-zero-grad", site):
+                tensors = self.names().tensors
+                whose = [each.name for each in tensors if piled.get(each.tensor) == site]
+                self.report(
+                    "missing-zero-grad",
+                    site,
+                    f"This adds to the gradients of {listed(whose) or 'the parameters'}, which the"
+                    f" step at {self.state.place(event.site)} has used already.",
+                    "Call optimizer.zero_grad() once for each step, before backward.",
+                )

@@ -1,0 +1,227 @@
+"""Graphs that are kept too long, or built for nothing."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import deque
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from tensorlab._base.events import (
+    BackwardEnded,
+    BackwardStarted,
+    CellEnded,
+    Failed,
+    ModuleEntered,
+    ModuleLeft,
+    NodeDied,
+)
+from tensorlab._base.sites import Site
+from tensorlab.lab._findings.rule import Recent, Rule, on
+from tensorlab.lab._folds.graph import GraphNode
+from tensorlab.lab._state import TensorInfo
+
+if TYPE_CHECKING:
+    from tensorlab.lab._watcher import Watcher
+
+STEPS_KEPT = 4
+CALLS_KEPT = 5
+CALLS_UNUSED = 4
+OPS_UNUSED = 8
+_LOOKS_A_LINE = 4
+_DETACH = "Keep loss.item() or tensor.detach(), which have no graph."
+
+
+class _Keeper(NamedTuple):
+    name: str
+    site: Site
+
+
+class _GraphRule(Rule):
+    def keeper_of(self, old: list[GraphNode]) -> _Keeper:
+        """The variable through which most of some nodes are reached, by the shortest way."""
+        graph = self.state.graph
+        wanted = {node.made.node for node in old}
+        by_line: dict[Site, list[TensorInfo]] = {}
+        for tensor in self.names().tensors:
+            if node := graph.live.get(tensor.node):
+                by_line.setdefault(node.made.site, []).append(tensor)
+        best, best_score = _Keeper("Something", old[-1].made.site), (0, 0)
+        for site, tensors in by_line.items():
+            reached = graph.upstream(tuple(tensor.node for tensor in tensors))
+            score = sum(node.made.node in wanted for node in reached), -len(reached)
+            if score > best_score:
+                oldest = min(tensors, key=lambda tensor: tensor.node)
+                in_container = len(oldest.path) > 1 and oldest.path[-1][0] == "["
+                name = "".join(oldest.path[:-1] if in_container else oldest.path)
+                best, best_score = _Keeper(f"`{name}`", site), score
+        return best
+
+    def saved_bytes(self, nodes: list[GraphNode]) -> int | None:
+        saved = dict(each for node in nodes if not node.released for each in node.made.saved)
+        return sum(saved.values()) or None
+
+
+class RetainedGraph(_GraphRule):
+    """One line's nodes from several steps are still alive after their backward passes."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(watcher)
+        self._step_ends: deque[int] = deque(maxlen=4096)  # The newest node at each backward call.
+        self._most_live = 0
+        self._reported: dict[Site, Site] = {}  # The finding for each line that piles up.
+
+    @on(BackwardStarted)
+    def started(self, event: BackwardStarted) -> None:
+        graph = self.state.graph
+        if graph.running is not None or event.creates_graph or not graph.live:
+            return
+        if len(graph.live) > self._most_live:
+            self._look()
+            # Looking takes as long as the graph is big, so it is rarer once steps have piled up.
+            self._most_live = len(graph.live) * (5 if self._reported else 4) // 4
+        self._most_live = min(self._most_live, 2 * len(graph.live))
+        self._step_ends.append(next(reversed(graph.live)))
+
+    def _look(self) -> None:
+        live, ends = self.state.graph.live, list(self._step_ends)
+        done = [node for node in live.values() if node.ran and not node.made.leaf]
+        steps: dict[Site, set[int]] = {}
+        for node in done:
+            steps.setdefault(node.made.site, set()).add(bisect_left(ends, node.made.node))
+        piling = {site for site, seen in steps.items() if len(seen) >= STEPS_KEPT}
+        old = [node for node in done if node.made.site in piling]
+        if not old:
+            return
+        if piling <= self._reported.keys():
+            finding = self.repeat("graph-retained", self._reported[old[0].made.site])
+        else:
+            keeper = self.keeper_of(old)
+            self._reported |= dict.fromkeys(piling, keeper.site)
+            finding = self.report(
+                "graph-retained",
+                keeper.site,
+                f"{keeper.name} keeps the tensor made here, and with it the graph of each earlier"
+                " step, so memory grows step by step.",
+                _DETACH,
+            )
+        if finding is not None:
+            finding.count = max(len(steps[site]) for site in piling)
+            finding.nbytes = self.saved_bytes(old)
+
+
+@dataclass(slots=True)
+class _Calls:
+    """The outermost module calls of one line."""
+
+    waiting: dict[int, None] = field(default_factory=dict)  # Last nodes, alive and not yet run.
+    unused: int = 0
+    looks: int = 0
+    keeper: _Keeper | None = None
+    kept: int = 0
+    kept_bytes: int | None = None
+
+
+class UnusedGraph(_GraphRule):
+    """Graphs that no backward pass uses: `needless-graph`, or `graph-retained` if they pile up.
+
+    An unrolled loop looks just the same until its backward call, so the verdict waits.
+    """
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(watcher)
+        self._lines: Recent[Site, _Calls] = Recent(1000)
+        self._line_of_call: Recent[int, Site] = Recent()
+        self._line_of_node: Recent[int, Site] = Recent()
+        self._unused_ops: Recent[Site, int] = Recent(1000)  # Outside modules, since any backward.
+
+    @on(ModuleEntered)
+    def entered(self, event: ModuleEntered) -> None:
+        if len(event.scopes) == 1:
+            self._line_of_call.put(event.scopes[0].call, event.site)
+
+    @on(ModuleLeft)
+    def left(self, event: ModuleLeft) -> None:
+        graph = self.state.graph
+        if len(event.scopes) != 1 or not graph.live or graph.running:
+            return
+        last = next(reversed(graph.live.values())).made
+        site = self._line_of_call.get(event.scopes[0].call)
+        if site is None or last.scopes[:1] != event.scopes:
+            return
+        calls = self._lines.get(site) or self._lines.put(site, _Calls())
+        if len(calls.waiting) < 10_000:
+            calls.waiting[last.node] = None
+        self._line_of_node.put(last.node, site)
+        if len(calls.waiting) == CALLS_KEPT and calls.looks < _LOOKS_A_LINE:
+            calls.looks += 1
+            nodes = graph.upstream(tuple(calls.waiting))
+            calls.keeper = self.keeper_of(nodes[: CALLS_KEPT - 1]) if nodes else None
+            calls.kept_bytes = self.saved_bytes(nodes)
+        calls.kept = max(calls.kept, len(calls.waiting))
+
+    @on(BackwardEnded)
+    def ended(self, event: BackwardEnded) -> None:
+        running = self.state.graph.running
+        self._unused_ops.clear()
+        if running is None or not self._lines:
+            return
+        used = {node.made.scopes[0].call for node in running.nodes if node.made.scopes}
+        for site in {self._line_of_call[call] for call in used if call in self._line_of_call}:
+            if calls := self._lines.get(site):
+                self.retract("needless-graph", site)
+                if calls.keeper and calls.kept == 0:  # It was reported.
+                    self.retract("graph-retained", calls.keeper.site)
+                self._lines[site] = _Calls(looks=calls.looks)
+
+    @on(NodeDied)
+    def died(self, event: NodeDied) -> None:
+        node = self.state.graph.live.get(event.node)
+        if node is None or node.ran:
+            return
+        site = self._line_of_node.pop(event.node, None)
+        calls = self._lines.get(site) if site else None
+        if site and calls and event.node in calls.waiting:
+            del calls.waiting[event.node]
+            self._report_kept(calls)
+            calls.unused += 1
+            if calls.unused >= CALLS_UNUSED and calls.keeper is None:
+                self._report_needless(site, f"{node.made.scopes[0].kind} builds", calls.unused)
+        elif node.made.saved and not node.made.scopes and not self.state.graph.running:
+            site = node.made.site
+            count = self._unused_ops.put(site, self._unused_ops.get(site, 0) + 1)
+            if count >= OPS_UNUSED and site == next(iter(self._unused_ops)) and not self._lines:
+                self._report_needless(site, "This line builds", count)
+
+    @on(CellEnded, Failed)
+    def pause(self, event: CellEnded | Failed) -> None:
+        if isinstance(event, CellEnded):
+            self.finish()
+        elif event.kind == "out-of-memory":
+            self.finish()
+
+    def finish(self) -> None:
+        for calls in self._lines.values():
+            self._report_kept(calls)
+
+    def _report_kept(self, calls: _Calls) -> None:
+        if calls.keeper and calls.kept >= CALLS_KEPT:
+            self.report(
+                "graph-retained",
+                calls.keeper.site,
+                f"{calls.keeper.name} keeps the tensor made here, and with it the graph of each"
+                " call, which no backward pass has used. Memory grows call by call.",
+                f"Run the loop under torch.no_grad(). {_DETACH}",
+                count=calls.kept,
+                nbytes=calls.kept_bytes and calls.kept_bytes * calls.kept // CALLS_KEPT,
+            )
+            calls.kept = 0
+
+    def _report_needless(self, site: Site, builder: str, count: int) -> None:
+        self.report(
+            "needless-graph",
+            site,
+            f"{builder} a graph again and again, and no backward pass uses it.",
+            "Run it under torch.no_grad() or torch.inference_mode().",
+            count=count,
+        )

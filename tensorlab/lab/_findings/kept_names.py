@@ -1,0 +1,30 @@
+"""Names for a program that keeps its tensors in a function, and so has none left at its end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorlab._base.events import BackwardEnded, StepEnded
+from tensorlab.lab._findings.rule import Rule, on
+from tensorlab.lab._state import TensorInfo
+
+
+class KeptNames(Rule):
+    _tensors: Sequence[TensorInfo] = ()
+    _when = ""
+
+    @on(BackwardEnded, StepEnded)
+    def look(self, event: BackwardEnded | StepEnded) -> None:
+        if not self.watcher.keep_names:
+            return
+        steps = self.state.marks.step_count
+        if isinstance(event, StepEnded):
+            if (steps + 1).bit_count() == 1:
+                self._tensors, self._when = self.names().tensors, f"optimizer step {steps + 1}"
+        elif not self._when:
+            self._tensors, self._when = self.names().tensors, "the first backward pass"
+
+    def restore(self) -> None:
+        if self._tensors and not self.state.tensors:
+            self.state.tensors = list(self._tensors)
+            self.note(f"No tensor had a name at the end, so they are listed as of {self._when}.")

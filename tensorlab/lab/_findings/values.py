@@ -1,0 +1,131 @@
+"""Wrong numbers that raise no error."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tensorlab._base.events import (
+    BackwardEnded,
+    BackwardStarted,
+    Broadcast,
+    GradientAccumulated,
+    NonFinite,
+)
+from tensorlab._base.sites import Site
+from tensorlab.lab._findings.rule import Recent, Rule, on, quoted
+
+if TYPE_CHECKING:
+    from tensorlab.lab._watcher import Watcher
+
+HOW_TO_CHECK = (
+    "run it again with lab.record(check_values=True), or after `%tensorlab on --check-values`"
+)
+_GUARDS = {
+    "log": "Clamp its input above zero, or use log_softmax, logsigmoid or log1p.",
+    "sqrt": "Add a small epsilon to its input: the gradient at zero is infinite.",
+    "exp": "Subtract the maximum first, or use logsumexp, softmax or softplus.",
+    "div": "Add a small epsilon to the divisor.",
+    "softmax": "Leave at least one entry of each row unmasked.",
+}
+_GUARD = (
+    "Keep its inputs in range, with clamp or an epsilon. If values grow step by step, lower the"
+    " learning rate or clip the gradients."
+)
+
+
+def _is_loss(op: str) -> bool:
+    return op.endswith("loss") or "cross_entropy" in op
+
+
+class NanSource(Rule):
+    """Follows each NaN and inf from its maker. One that a later op absorbs is no mistake."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(watcher)
+        self._makers: Recent[int, NonFinite] = Recent()  # By the storage that holds the value.
+
+    def maker_of(self, storage: int) -> NonFinite | None:
+        return self._makers.get(storage)
+
+    @on(NonFinite)
+    def made(self, event: NonFinite) -> None:
+        earlier = [self._makers[each] for each in event.inputs if each in self._makers]
+        # An inf that was put there on purpose does not excuse the op that turns it into NaN.
+        causes = [each for each in earlier if not each.intended] or [
+            each for each in earlier if each.value == event.value
+        ]
+        maker = min(causes, key=lambda each: each.storage, default=event)
+        self._makers.put(event.storage, maker)
+        if _is_loss(event.op) and event.forward is None:
+            self._report(maker, None)
+
+    @on(BackwardStarted)
+    def started(self, event: BackwardStarted) -> None:
+        if event.finite is False and not self.watcher.check_values:
+            self.note(
+                f"The loss at {self.state.place(event.site)} is NaN or inf. To find the op that"
+                f" made it, {HOW_TO_CHECK}."
+            )
+        for storage in event.losses if event.finite is False else ():
+            if storage in self._makers:
+                self._report(self._makers[storage], None)
+
+    @on(GradientAccumulated)
+    def accumulated(self, event: GradientAccumulated) -> None:
+        maker = self._makers.get(event.storage)
+        # Loss scaling skips such a step. If it is not skipped, the next loss will tell.
+        if maker and not (maker.half and maker.forward and maker.value == "inf"):
+            self._report(maker, event.leaf)
+
+    def _report(self, maker: NonFinite, leaf: int | None) -> None:
+        site = maker.forward or maker.site
+        if ("nan-source", site) in self.state.findings:
+            return
+        reached = "the loss"
+        if leaf is not None:
+            reached = f"the gradient of {quoted(self.names().of_tensor(leaf), 'a parameter')}"
+        if maker.forward:
+            message = f"The backward of this line ({maker.op}) made the first {maker.value}"
+        elif maker.intended or (maker.inputs and maker.inputs[0] not in self._makers):
+            message = f"{maker.op} brought in the first {maker.value}"
+        else:
+            message = f"{maker.op} made the first {maker.value}"
+        name = maker.op.lower()
+        fix = next((guard for op, guard in _GUARDS.items() if name.startswith(op)), _GUARD)
+        if maker.intended:
+            fix = "Clean the data, with nan_to_num or a mask, before it is computed on."
+        self.report("nan-source", site, f"{message}, and it reached {reached}.", fix)
+
+
+class SilentBroadcast(Rule):
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(watcher)
+        self._suspects: Recent[Site, Broadcast] = Recent(200)
+
+    @on(Broadcast)
+    def paired(self, event: Broadcast) -> None:
+        if _is_loss(event.op):
+            self._report(event)
+        elif event.node:
+            self._suspects.put(event.site, event)
+
+    @on(BackwardEnded)
+    def ended(self, event: BackwardEnded) -> None:
+        for site, suspect in list(self._suspects.items()):
+            node = self.state.graph.live.get(suspect.node)
+            if node is None or node.ran:
+                del self._suspects[site]
+            if node is not None and node.ran:
+                self._report(suspect)
+
+    def _report(self, event: Broadcast) -> None:
+        if self.repeat("silent-broadcast", event.site):
+            return
+        column, row = sorted(event.shapes, key=len, reverse=True)
+        self.report(
+            "silent-broadcast",
+            event.site,
+            f"{event.op} pairs shape {column} with {row}, which broadcasts to"
+            f" {(*column[:-1], row[-1])}: every element meets every other on the way to the loss.",
+            "Give both one shape, with squeeze(-1) on the one or unsqueeze(-1) on the other.",
+        )

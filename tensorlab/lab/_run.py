@@ -1,0 +1,86 @@
+"""A recording as users hold it."""
+
+from __future__ import annotations
+
+import os
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from tensorlab.lab._merge import merge
+from tensorlab.lab._state import State
+from tensorlab.lab._stored import read_state, write_state
+from tensorlab.lab._summary import summarize
+from tensorlab.lab._text import render
+from tensorlab.lab._trace import write_trace
+from tensorlab.lab._watcher import Watcher
+
+FilePath = str | os.PathLike[str]
+
+
+class Run:
+    """What `record` and `load` return. It can be read while it records, and afterwards."""
+
+    __module__ = "tensorlab.lab"
+
+    def __init__(self, content: Watcher | State) -> None:
+        self._content = content
+        self._entered = False
+
+    def __enter__(self) -> Run:
+        if self._entered or not isinstance(self._content, Watcher):
+            raise RuntimeError("a run records once; call lab.record() again for a new one")
+        self._content.start()
+        self._entered = True
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if isinstance(self._content, Watcher):
+            self._content.stop()
+
+    def summary(self) -> dict[str, Any]:
+        """Devices, tensors, findings, and totals by line, as data that JSON can hold."""
+        with self._reading(names=True) as state:
+            if self._content in Watcher.running and isinstance(self._content, Watcher):
+                self._content.rules.finish()
+            return summarize(state)
+
+    def to_html(self, path: FilePath) -> None:
+        """Write a report: one file that works offline."""
+        from tensorlab.lab._html import write_report
+
+        with self._reading(names=True) as state:
+            write_report(state, path)
+
+    def to_trace(self, path: FilePath) -> None:
+        """Write the timeline in the format that Perfetto opens."""
+        with self._reading() as state:
+            write_trace(state, path)
+
+    def save(self, path: FilePath) -> None:
+        """Store the recording, for `lab.load`."""
+        with self._reading(names=True) as state:
+            write_state(state, path)
+
+    def __repr__(self) -> str:
+        with self._reading(names=True) as state:
+            return render(state)
+
+    def _reading(self, names: bool = False) -> AbstractContextManager[State]:
+        content = self._content
+        return content.reading(names) if isinstance(content, Watcher) else nullcontext(content)
+
+
+def record(
+    engine: str = "tensorlab", simulate: str | int | None = None, *, check_values: bool = False
+) -> Run:
+    """Record a `with` block, on all threads. Blocks may nest.
+
+    `simulate` gives the block fresh simulated GPUs, such as "2xT4". `check_values` looks at every
+    result for NaN and inf, which takes time, so that the lab can say where the first was made.
+    """
+    return Run(Watcher(engine, simulate, check_values=check_values))
+
+
+def load(path: FilePath, *other_ranks: FilePath) -> Run:
+    """Read what `Run.save` wrote, which holds no code. Several ranks' files become one run."""
+    return Run(merge([read_state(each) for each in (path, *other_ranks)]))

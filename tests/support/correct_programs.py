@@ -1,0 +1,170 @@
+"""Correct programs that look like mistakes. None may get an error or a warning."""
+
+import copy
+import io
+
+import numpy as np
+
+from tests.support.mistakes import regression, step
+
+CORRECT = []
+
+
+@CORRECT.append
+def gradient_accumulation(torch):
+    model, optimizer, x, _ = regression(torch)
+    for index, row in enumerate(x):
+        model(row).sum().backward()
+        if index % 4 == 3:
+            optimizer.step()
+            optimizer.zero_grad()
+
+
+@CORRECT.append
+def a_gan(torch):
+    critic, critic_optimizer, real, _ = regression(torch)
+    generator = torch.nn.Linear(2, 4).cuda()
+    generator_optimizer = torch.optim.Adam(generator.parameters())
+    for _ in range(8):
+        fake = generator(torch.randn(16, 2, device="cuda"))
+        step(critic_optimizer, critic(fake.detach()).mean() - critic(real).mean())
+        step(generator_optimizer, -critic(fake).mean())
+
+
+@CORRECT.append
+def frozen_layers(torch):
+    model, optimizer, x, _ = regression(torch)
+    model[0].requires_grad_(False)
+    for _ in range(3):
+        step(optimizer, model(x).sum())
+
+
+@CORRECT.append
+def heads_that_take_turns(torch):
+    heads = torch.nn.ModuleList(torch.nn.Linear(4, 1) for _ in range(3))
+    optimizer = torch.optim.SGD(heads.parameters(), lr=0.1)
+    for index in range(7):
+        step(optimizer, heads[index % 3](torch.rand(2, 4)).sum())
+
+
+@CORRECT.append
+def masks_of_minus_infinity(torch):
+    scores = torch.rand(4, 4, requires_grad=True, device="cuda")
+    for mask in (torch.full((4, 4), float("-inf")).triu(1), torch.ones(4, 4).tril().log()):
+        (scores + mask.cuda()).softmax(-1).square().sum().backward()
+
+
+@CORRECT.append
+def loss_scaling(torch):
+    model, optimizer, x, y = regression(torch)
+    scaler = torch.amp.GradScaler("cuda", init_scale=2.0**22)
+    for _ in range(10):
+        optimizer.zero_grad()
+        with torch.autocast("cuda", torch.float16):
+            loss = torch.nn.functional.mse_loss(model(x), y)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert scaler.get_scale() < 2.0**22
+
+
+@CORRECT.append
+def pairwise_differences(torch):
+    model, optimizer, x, _ = regression(torch)
+    y = torch.rand(16, device="cuda")
+    step(optimizer, (model(x).squeeze(1)[:, None] - y).abs().mean())
+    step(optimizer, (model(x).flatten().unsqueeze(1) * 2 - y).abs().mean())
+    step(optimizer, (y.reshape(-1, 1) - model(x).flatten()).abs().mean())
+    scores = model(x)
+    step(optimizer, (scores - scores.squeeze(1)).relu().mean())
+    scores = model(x)
+    step(optimizer, (scores.exp() - 2 * scores[:, 0]).relu().mean())
+    points = model[0](x).square()
+    step(optimizer, (points.sum(1, keepdim=True) + points.mean(1)).mean())
+
+
+@CORRECT.append
+def a_long_unrolled_graph(torch):
+    cell = torch.nn.Linear(3, 3)
+    optimizer = torch.optim.SGD(cell.parameters(), lr=0.01)
+    for _ in range(6):
+        states = [torch.ones(3)]
+        for _ in range(50):
+            states.append(cell(states[-1]).tanh())
+        step(optimizer, torch.stack(states).sum())
+
+
+@CORRECT.append
+def one_item_a_step(torch):
+    model, optimizer, x, y = regression(torch)
+    history = []
+    for _ in range(12):
+        loss = (model(x) - y).square().mean()
+        history.append(loss.item())
+        step(optimizer, loss)
+
+
+@CORRECT.append
+def descent_by_hand(torch):
+    w, history = torch.ones(3, requires_grad=True, device="cuda"), []
+    for _ in range(12):
+        loss = w.square().sum()
+        loss.backward()
+        history.append(loss.item())
+        with torch.no_grad():
+            w -= 0.1 * w.grad
+        w.grad = None
+
+
+@CORRECT.append
+def saving_and_moving_a_deep_model(torch):
+    model = torch.nn.Sequential(*[torch.nn.Linear(3, 3) for _ in range(10)]).cuda()
+    for _ in range(3):
+        torch.save(model.state_dict(), io.BytesIO())
+    copy.deepcopy(model).cpu()
+    return {name: value.cpu() for name, value in model.state_dict().items()}
+
+
+@CORRECT.append
+def a_staging_buffer_that_numpy_fills(torch):
+    array = np.zeros(4, np.float32)
+    staging = torch.from_numpy(array)
+    for value in range(10):
+        array[:] = value
+        uploaded = staging.cuda()
+    return uploaded
+
+
+@CORRECT.append
+def an_inner_loop_that_is_differentiated(torch):
+    start = torch.ones(3, requires_grad=True)
+    optimizer = torch.optim.SGD([start], lr=0.1)
+    for _ in range(2):
+        w = start
+        for _ in range(8):
+            (gradient,) = torch.autograd.grad(w.square().sum(), w, create_graph=True)
+            w = w - 0.1 * gradient
+        step(optimizer, w.sum())
+
+
+@CORRECT.append
+def a_closure_for_lbfgs(torch):
+    model, _, x, y = regression(torch)
+    optimizer = torch.optim.LBFGS(model.parameters(), max_iter=10)
+
+    def closure():
+        optimizer.zero_grad()
+        loss = (model(x) - y).square().mean()
+        loss.backward()
+        return loss
+
+    optimizer.step(closure)
+    optimizer.step(closure)
+
+
+@CORRECT.append
+def batches_that_grow(torch):
+    w = torch.ones(3, requires_grad=True)
+    for length in range(1, 10):
+        loss = sum((w * i).sum() for i in range(length))
+        loss.backward()
