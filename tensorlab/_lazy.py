@@ -8,6 +8,7 @@ _SUBMODULES = (
     "amp",
     "autograd",
     "backends",
+    "cpu",
     "cuda",
     "distributed",
     "distributions",
@@ -29,12 +30,14 @@ _HOMES = {
     "compile": "_compiler",
     "get_autocast_dtype": "amp",
     "get_float32_matmul_precision": "backends",
+    "get_num_threads": "_backends.cpu.threads",
     "is_anomaly_enabled": "autograd._anomaly",
     "is_autocast_enabled": "amp",
     "load": "serialization",
     "load_ipython_extension": "_notebook",
     "save": "serialization",
     "set_float32_matmul_precision": "backends",
+    "set_num_threads": "_backends.cpu.threads",
     "unload_ipython_extension": "_notebook",
 }
 _OUT_OF_SCOPE = ("sparse", "quant", "qint", "quint", "nested", "dequantize")

@@ -29,6 +29,7 @@ class Modes(threading.local):
         ] = ()  # Autocast and tracing; the last goes first.
         self.saved_tensor_hooks: tuple[tuple[Callable[..., Any], Callable[..., Any]], ...] = ()
         self.keeps_stacks = self.checks_nan = False  # The two halves of `detect_anomaly`.
+        self.before_write: Callable[[], None] | None = None  # `compile` runs what it has put off.
         self.running_node: Any = None  # The graph node whose backward is running.
         self.running_walk: Any = None  # The backward pass that it is a part of.
 

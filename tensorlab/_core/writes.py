@@ -58,6 +58,8 @@ class CopySlices(Node):
 
 def check_writable(target: Tensor, op: str, recording: bool) -> None:
     """Refuse a write that would lose a gradient or that has no one meaning."""
+    if modes.before_write is not None:
+        modes.before_write()
     data, view = target._data, target._view
     if target._counter.version < 0 and not modes.inference:
         raise RuntimeError(
@@ -127,6 +129,8 @@ def rebase(target: Tensor, edge: Edge | None) -> None:
 
 def apply_into(target: Tensor, op: type[Primitive], *args: Any) -> Tensor:
     """Run a primitive of one result straight into `target`, which is usually among `args`."""
+    if modes.before_write is not None:
+        modes.before_write()
     backend, arrays, _, has_data = gather(op, args, target._storage.backend)
     if backend is not target._storage.backend:
         settle_devices(op.name, (target, *args))

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorlab._backends.cpu import HOST
 from tensorlab._base.dtypes import bfloat16
+from tensorlab._base.modes import modes
 from tensorlab._core.graph import needs_grad
 from tensorlab._core.tensor_base import alias
 from tensorlab._ops.placement.copies import convert, report_cut
@@ -71,7 +72,7 @@ def numpy(input: Tensor, *, force: bool = False) -> np.ndarray:
         )
     report_cut("numpy", input)
     if input._storage.backend is HOST:
-        input._storage.exposed = True
+        _expose(input)
     return host_array(input, "numpy").view()  # A view, so that setting its shape leaves ours alone.
 
 
@@ -82,5 +83,12 @@ def exported(input: Tensor, protocol: str) -> Any:
     if input._storage.backend.simulated or not input._storage.has_data:
         kind = "a simulated GPU's" if input._storage.backend.simulated else "a meta"
         raise BufferError(f"{protocol} can't export {kind} tensor: it has no device memory")
-    input._storage.exposed = True
+    _expose(input)
     return input._data
+
+
+def _expose(input: Tensor) -> None:
+    """From here on, another library may write to this memory unseen."""
+    if modes.before_write is not None:
+        modes.before_write()
+    input._storage.exposed = True

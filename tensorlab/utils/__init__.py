@@ -1,0 +1,5 @@
+"""Data loading, checkpointing and exchange with other libraries."""
+
+from tensorlab.utils import checkpoint, dlpack
+
+__all__ = ["checkpoint", "dlpack"]
