@@ -1,0 +1,42 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+SOURCES := pyproject.toml $(wildcard extension/*.json) $(shell find extension/src -type f)
+
+.PHONY: lab test test-full lint bench gpu-check
+
+lab: $(VENV)/.lab
+	$(BIN)/tensorlab lab
+
+test: $(VENV)/.dev
+	$(PYTEST)
+
+test-full: $(VENV)/.dev
+	$(PYTEST) --full
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	PATH="$(abspath $(BIN)):$$PATH" npm --prefix extension run lint
+	PATH="$(abspath $(BIN)):$$PATH" npm --prefix extension run typecheck
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m tests.benchmarks
+
+# Installs nothing, so that it works offline on a machine that has CuPy, pytest and PyTorch.
+gpu-check:
+	$(PYTHON) -m tests.devices.gpu_check
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.lab: $(SOURCES) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[lab]"
+	touch $@
+
+$(VENV)/.dev: $(SOURCES) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[lab,test,lint]"
+	touch $@ $(VENV)/.lab
