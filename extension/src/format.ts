@@ -43,7 +43,7 @@ export function norm(value: number): string {
 const GPU_COLOURS = 6;
 
 export function deviceColour(device: string): string {
-  const index = /^cuda:(\d+)/.exec(device)?.[1];
+  const index = /cuda:(\d+)/.exec(device)?.[1];
   return index ? `var(--tl-gpu-${Number(index) % GPU_COLOURS})` : "var(--tl-host)";
 }
 

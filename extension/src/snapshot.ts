@@ -111,6 +111,9 @@ export interface CopyRow extends Timed, Amount {
   source: string;
   target: string;
   op: string;
+  /** For a collective: the seconds spent until the last rank joined, and which that was. */
+  waited: number;
+  waited_for: number | null;
   host_memory: "pinned" | "pageable" | null;
 }
 
@@ -126,9 +129,16 @@ export interface Span extends Timed {
   start: number;
 }
 
+export interface FusedKernel {
+  site: SiteIndex;
+  ops: { op: string; site: SiteIndex }[];
+  source: string;
+}
+
 export interface Transfers {
   copies: CopyRow[];
   waits: WaitRow[];
+  fused: FusedKernel[];
   spans: Span[];
   /** How many earlier copies, kernels and waits the timeline leaves out. */
   dropped: number;

@@ -12,11 +12,11 @@ if TYPE_CHECKING:
 _loaded: dict[InteractiveShell, Magics] = {}
 
 
-def load(shell: InteractiveShell) -> None:
+def load_ipython_extension(shell: InteractiveShell) -> None:
     if shell not in _loaded:
         _loaded[shell] = Magics(shell)
 
 
-def unload(shell: InteractiveShell) -> None:
+def unload_ipython_extension(shell: InteractiveShell) -> None:
     if magics := _loaded.pop(shell, None):
         magics.close()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib.util
+import sys
+from collections import defaultdict
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
@@ -33,7 +35,8 @@ class Session:
         self.has_widgets = (
             self.has_kernel and BUNDLE.exists() and bool(importlib.util.find_spec("anywidget"))
         )
-        self._simulation = ExitStack()
+        self._simulations: defaultdict[str, ExitStack] = defaultdict(ExitStack)  # By engine.
+        self._has_suggested_torch = False
         self._output: CellOutput | None = None
         self._for_one_cell = False
         self.cells = Cells(shell, self._cell_started, self._cell_ended)
@@ -66,16 +69,23 @@ class Session:
         source = source_named(engine or self.engine)
         if spec is not None:
             registry.Simulation(spec).end()  # A bad spec raises while nothing has been lost.
+        elif source.spec() is None:
+            spec = self.watcher.source.spec()  # Another engine gets the same kind of GPUs.
         self._stop()
-        self.engine = engine or self.engine
-        if spec is not None:
-            self._simulation.close()
-            self._simulation.enter_context(source.simulate(spec))
-        self._start()
-        publisher.publish(settled=True)
+        try:
+            if spec is not None:
+                simulation = self._simulations[engine or self.engine]
+                simulation.close()
+                simulation.enter_context(source.simulate(spec))
+            self.engine = engine or self.engine
+        finally:
+            self._start()
+            publisher.publish(settled=True)
 
     def close(self) -> None:
         self.turn_off()
+        for simulation in reversed(self._simulations.values()):
+            simulation.close()
         self.cells.close()
         if self._panel is not None:
             self._panel.close()
@@ -103,6 +113,7 @@ class Session:
     def _cell_ended(self) -> None:
         if self.recording:
             find_hidden(self.shell, self.watcher)
+            self._suggest_torch()
         if self._for_one_cell:
             self._for_one_cell = False
             self._stop()
@@ -110,9 +121,19 @@ class Session:
             self._close_cell()
         publisher.publish(settled=True)
 
+    def _suggest_torch(self) -> None:
+        torch = sys.modules.get("torch")
+        if torch is None or self._has_suggested_torch or self.engine == "torch":
+            return
+        values = list(self.shell.user_ns.values())
+        if any(each is torch or str(type(each).__module__).startswith("torch.") for each in values):
+            self._has_suggested_torch = True
+            print("tensorlab: this notebook uses PyTorch; `%tensorlab engine torch` watches that.")
+
     def _open_cell(self) -> None:
         self._label_files()
         if cell := self.cells.running:
+            self.watcher.source.flush()
             self.watcher.recording.feed(CellStarted(cell.id or "", cell.label))
             self._add_output()
 
@@ -124,6 +145,7 @@ class Session:
     def _close_cell(self) -> None:
         if self.recording:
             self._label_files()
+            self.watcher.source.flush()
             self.watcher.recording.feed(CellEnded())
         output, self._output = self._output, None
         if output is not None:

@@ -103,13 +103,12 @@ class Folding:
             folded.append(self._repeat(parts[start:end], period) if count > 1 else parts[start])
             start = end
         while len(folded) > _MOST_PARTS_SHOWN:
-            folded = [
-                self._run(f"{chunk[0].kind} … {chunk[-1].kind}", "…", chunk)
-                if chunk[1:]
-                else chunk[0]
-                for chunk in _chunks(folded, _CHUNK)
-            ]
+            folded = [self._stretch(chunk) for chunk in _chunks(folded, _CHUNK)]
         return folded
+
+    def _stretch(self, parts: list[_Part]) -> _Part:
+        label = f"{parts[0].kind.partition(' … ')[0]} … {parts[-1].kind.rpartition(' … ')[2]}"
+        return self._run(label, label, parts) if len(parts) > 1 else parts[0]
 
     def _repeat(self, parts: list[_Part], period: int) -> _Part:
         if period == 1:

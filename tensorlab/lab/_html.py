@@ -8,6 +8,7 @@ from html import escape
 
 from tensorlab._base.files import replacing
 from tensorlab._base.sizes import format_size
+from tensorlab.lab import _text
 from tensorlab.lab._front_end import bundle
 from tensorlab.lab._snapshots import Snapshots, encode
 from tensorlab.lab._snapshots.sites import Json
@@ -56,7 +57,7 @@ def write_report(state: State, path: str | os.PathLike[str]) -> None:
     """Write one file that shows every view, offline."""
     snapshot = Snapshots(state).whole
     page = _REPORT.format(
-        headline=escape(headline(snapshot)),
+        headline=escape(_text.plan(state).partition("\n")[0] if state.plan else headline(snapshot)),
         summary=summary_html(snapshot, "dashboard"),
         snapshot=_inside_script(encode(snapshot)),
         source=_inside_script(encode(bundle())),

@@ -114,7 +114,9 @@ function Changes() {
 function Splits() {
   const { tensors } = useSnapshot().placement;
   const splits = useMemo(() => {
-    const onGpus = tensors.filter((each) => each.device !== "cpu" && each.path[0][0] !== "(");
+    const onGpus = tensors.filter(
+      (each) => each.device.includes("cuda:") && each.path[0][0] !== "(",
+    );
     return [...format.groupBy(onGpus, (tensor) => tensor.path[0])]
       .map(([name, members]) => ({
         name,

@@ -96,9 +96,11 @@ export function Timeline({ transfers, brief }: { transfers: Transfers; brief?: b
   );
 }
 
+/** Each host above its streams. */
 function laneOrder(spans: Span[]): string[] {
-  const streams = new Set(spans.map((span) => span.lane).filter((lane) => lane !== "host"));
-  return ["host", ...[...streams].sort()];
+  const key = (lane: string) => lane.replace("host", "");
+  const lanes = [...new Set(spans.map((span) => span.lane))];
+  return lanes.sort((a, b) => key(a).localeCompare(key(b), "en", { numeric: true }));
 }
 
 function plotOptions(spans: Span[], lanes: string[], picked?: Span): Plot.PlotOptions {

@@ -2,7 +2,7 @@ import * as format from "../format";
 import { useSnapshot } from "../parts/hooks";
 import { DeviceName, Empty, SiteLink, Timing } from "../parts/labels";
 import { Table, type Column } from "../parts/Table";
-import type { CopyRow, Timed, WaitRow } from "../snapshot";
+import type { CopyRow, FusedKernel, Timed, WaitRow } from "../snapshot";
 import { Timeline } from "./Timeline";
 
 const LINE: Column<Timed> = {
@@ -42,6 +42,15 @@ const COPY_COLUMNS: Column<CopyRow>[] = [
   },
   { title: "Host memory", minor: true, cell: (row) => row.host_memory },
 ];
+const WAITED: Column<CopyRow> = {
+  title: "Waited for",
+  cell: ({ waited, waited_for, modelled }) =>
+    waited_for !== null && (
+      <>
+        rank {waited_for}, <Timing modelled={modelled}>{format.seconds(waited)}</Timing>
+      </>
+    ),
+};
 const WAIT_COLUMNS: Column<WaitRow>[] = [
   LINE,
   { title: "Waits in", cell: (row) => row.op },
@@ -51,7 +60,10 @@ const WAIT_COLUMNS: Column<WaitRow>[] = [
 
 export function Transfers({ brief }: { brief?: boolean }) {
   const { transfers } = useSnapshot();
-  const { copies, waits, spans } = transfers;
+  const { copies, waits, spans, fused } = transfers;
+  const hasCollectives = copies.some((row) => row.waited_for !== null);
+  const copyColumns = hasCollectives ? [...COPY_COLUMNS, WAITED] : COPY_COLUMNS;
+  const direct = copies.filter((row) => row.op === "copy");
   if (!copies.length && !waits.length && !spans.length) {
     return (
       <Empty title="Nothing has been copied">
@@ -65,7 +77,7 @@ export function Transfers({ brief }: { brief?: boolean }) {
       {copies.length > 0 && (
         <Table
           label="Copies by line"
-          columns={brief ? BRIEF_COPY_COLUMNS : COPY_COLUMNS}
+          columns={brief ? BRIEF_COPY_COLUMNS : copyColumns}
           rows={copies}
           limit={brief ? 4 : 8}
         />
@@ -73,10 +85,29 @@ export function Transfers({ brief }: { brief?: boolean }) {
       {!brief && (
         <div class="tl-pair">
           {waits.length > 0 && <Table label="Waits by line" columns={WAIT_COLUMNS} rows={waits} />}
-          {copies.length > 0 && <Matrix copies={copies} />}
+          {direct.length > 0 && <Matrix copies={direct} />}
         </div>
       )}
+      {!brief && fused.map((kernel) => <Fused kernel={kernel} />)}
     </>
+  );
+}
+
+/** A compiled kernel, which opens into the ops inside it and its source. */
+function Fused({ kernel: { site, ops, source } }: { kernel: FusedKernel }) {
+  return (
+    <details class="tl-fused">
+      <summary>
+        <strong>Fused kernel</strong> {ops.map(({ op }) => op).join(", ")}
+      </summary>
+      {[{ op: "called at", site }, ...ops].map(({ op, site }) => (
+        <div class="tl-detail">
+          <span>{op}</span>
+          <SiteLink site={site} withCode />
+        </div>
+      ))}
+      <pre>{source}</pre>
+    </details>
   );
 }
 

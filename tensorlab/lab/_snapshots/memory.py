@@ -38,13 +38,13 @@ def describe_memory(state: State, sites: Sites, cell: Cell | None) -> Json:
 
 def _track(name: str, device: DeviceMemory, sites: Sites, start: int, now: int) -> Json:
     timeline = device.timeline(now)
-    held_from, blocks = _latest_blocks(device, start)
+    held_from, blocks = _latest_blocks(device, start) if _has_history(device) else (now + 1, [])
     lifetimes = _lifetimes(blocks, held_from, sites)
     recent = _replay(lifetimes, timeline, held_from, now)
     if held_from == start:
         samples = recent
     else:
-        samples = _envelope(timeline[bisect_right(timeline, start, key=_tick) :], start)
+        samples = _envelope(timeline[bisect_right(timeline, start, key=_tick) :] or timeline, start)
 
     top = max(samples, key=_allocated)
     tick = device.peak_tick if device.peak_tick >= start else top.tick
@@ -54,7 +54,7 @@ def _track(name: str, device: DeviceMemory, sites: Sites, start: int, now: int) 
     return {
         "device": name,
         "samples": _compact(samples),
-        "recent": None if samples is recent else _compact(recent),
+        "recent": _compact(recent) if recent and recent is not samples else None,
         "peak": {"tick": tick, "bytes": size, "holders": holders},
         "held_from": held_from,
         "lifetimes": lifetimes,
@@ -70,6 +70,12 @@ def _envelope(samples: list[Sample], start: int) -> list[Sample]:
     stride = len(samples) // MOST_SAMPLES + 1
     tops = [max(samples[at : at + stride], key=_allocated) for at in range(0, len(samples), stride)]
     return [tops[0]._replace(tick=start), *tops, samples[-1]]
+
+
+def _has_history(device: DeviceMemory) -> bool:
+    """A recording that was joined from several has the blocks of only one."""
+    ever = sum(total.count for total in device.by_line.values())
+    return device.held_from > 0 or ever == len(device.live) + len(device.dead)
 
 
 def _latest_blocks(device: DeviceMemory, start: int) -> tuple[int, list[Block]]:
@@ -111,7 +117,7 @@ def _replay(
     lifetimes: list[Lifetime], timeline: list[Sample], since: int, now: int
 ) -> list[Sample]:
     """Every change from `since` on, of which the recording's own timeline has kept only some."""
-    changes: dict[int, list[tuple[int, int]]] = {since: [], now: []}
+    changes: dict[int, list[tuple[int, int]]] = {since: [], max(since, now): []}
     for born, died, kind, _, _, size in lifetimes:
         changes.setdefault(born, []).append((kind, size))
         if died is not None:

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import TypeVar
 
 from tensorlab._base.events import Collective, Kernel, Sync
+from tensorlab._base.sites import Site
 from tensorlab.lab._folds.marks import Cell
 from tensorlab.lab._folds.totals import CopyKey, OpKey, Timed, Total, Totals
 from tensorlab.lab._snapshots.sites import Json, Sites
@@ -15,6 +16,7 @@ from tensorlab.lab._state import State
 
 MOST_SPANS = 400
 MOST_ROWS = 500
+MOST_FUSED = 20
 
 Key = TypeVar("Key", CopyKey, OpKey)
 
@@ -51,11 +53,34 @@ def describe_transfers(state: State, sites: Sites, cell: Cell | None, baseline: 
         happened = cell.counts.kernels + cell.counts.transfers + cell.counts.syncs
     latest = list(islice(reversed(totals.timeline), min(happened, MOST_SPANS)))
     spans = list(_spans(latest[::-1], sites))
-    return {"copies": copies, "waits": waits, "spans": spans, "dropped": happened - len(spans)}
+    return {
+        "copies": copies,
+        "waits": waits,
+        "fused": _fused(totals, sites, {event.site for event in latest} if cell else None),
+        "spans": spans,
+        "dropped": happened - len(spans),
+    }
+
+
+def _fused(totals: Totals, sites: Sites, only_at: set[Site] | None) -> list[Json]:
+    kernels = [
+        kernel
+        for site, kernels in totals.fused.items()
+        if only_at is None or site in only_at
+        for kernel in kernels
+    ]
+    return [
+        {
+            "site": sites.index(kernel.site),
+            "ops": [{"op": op, "site": sites.index(site)} for op, site in kernel.ops],
+            "source": kernel.source,
+        }
+        for kernel in kernels[-MOST_FUSED:]
+    ]
 
 
 def _host_memory(key: CopyKey) -> str | None:
-    if "cpu" not in (key.source, key.target):
+    if not (key.source.endswith("cpu") or key.target.endswith("cpu")):
         return None
     return "pinned" if key.pinned else "pageable"
 
@@ -71,6 +96,8 @@ def _since(now: Mapping[Key, Total], before: Mapping[Key, Total]) -> list[tuple[
                 "bytes": total.nbytes - earlier.nbytes,
                 "seconds": total.seconds - earlier.seconds,
                 "modelled": total.modelled,
+                "waited": total.waited - earlier.waited,
+                "waited_for": total.waited_for,
             }
             rows.append((key, figures))
     return sorted(rows, key=lambda row: -row[1]["seconds"])[:MOST_ROWS]
@@ -84,17 +111,18 @@ def _spans(events: list[Timed], sites: Sites) -> Iterator[Json]:
         if span is None or span.seconds is None or span.modelled != modelled:
             continue
         if isinstance(event, Sync):
-            kind, name, device = "wait", event.op, "cpu"
+            rank, space, _ = event.device.rpartition(" ")  # Merged runs say "rank 1 cuda:0".
+            kind, name, device = "wait", event.op, f"{rank}{space}cpu"
         elif isinstance(event, Kernel):
             kind, name, device = "kernel", event.op, event.device
         elif isinstance(event, Collective):
             kind, name, device = "copy", event.op, event.device
         else:
             kind, name = "copy", f"{event.source} → {event.target}"
-            device = event.target if event.source == "cpu" else event.source
-        lane = "host" if device == "cpu" else device
+            device = event.target if event.source.endswith("cpu") else event.source
+        lane = device.replace("cpu", "host")
         yield {
-            "lane": f"{lane} stream {span.stream}" if span.stream and device != "cpu" else lane,
+            "lane": f"{lane} stream {span.stream}" if span.stream and lane == device else lane,
             "kind": kind,
             "name": name,
             "start": span.start,

@@ -1,0 +1,47 @@
+import importlib.util
+import shutil
+
+import pytest
+
+from tensorlab.lab._front_end import BUNDLE
+from tests.support.needs import need
+
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+
+
+@pytest.fixture(scope="session")
+def browser():
+    need(importlib.util.find_spec("playwright"), "Playwright is not installed")
+    need(BUNDLE.exists(), "the front end is not built; `pip install -e .` builds it")
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        places = [*BROWSERS, playwright.chromium.executable_path]
+        program = next(filter(None, map(shutil.which, places)), None)
+        need(program, "there is no Chromium on this machine")
+        arguments = ["--disable-background-networking", "--disable-gpu"]
+        browser = playwright.chromium.launch(executable_path=program, args=arguments)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(browser):
+    """A page that fails its test if it logs an error or makes a request off this machine."""
+    context = browser.new_context(viewport={"width": 1500, "height": 1100})
+    context.set_default_timeout(60_000)
+    page, complaints = context.new_page(), []
+
+    def check_request(request):
+        if not request.url.startswith(("http://127.0.0.1:", "file:", "blob:", "data:")):
+            complaints.append(f"request to {request.url}")
+
+    page.on("request", check_request)
+    page.on("pageerror", lambda error: complaints.append(error.stack or str(error)))
+    page.on("console", lambda line: line.type == "error" and complaints.append(line.text))
+    page.on("dialog", lambda dialog: dialog.accept())  # "Leave this page?"
+    yield page
+    seen = list(complaints)
+    context.close()
+    assert seen == []

@@ -1,0 +1,174 @@
+"""The widgets and the extension in real JupyterLab. One file, so that they share one server."""
+
+import importlib.util
+import re
+
+import pytest
+
+from tests.support.needs import need
+
+for package in ("playwright", "jupyterlab", "anywidget"):
+    need(importlib.util.find_spec(package), f"{package} is not installed")
+
+from playwright.sync_api import expect  # noqa: E402
+
+from tests.support.jupyterlab import EXTENSION, Lab, serve, write_notebook  # noqa: E402
+
+HOSTILE = '<img src=x onerror="window.attacked=1">"]; a -> b'
+
+SETUP = """\
+import os, time
+import tensorlab as torch
+from tensorlab import lab, nn
+
+def wait_for(name):
+    while not os.path.exists(name):
+        time.sleep(0.05)
+    os.remove(name)
+"""
+
+TWO_PHASES = f"""\
+%%tensorlab
+first = torch.ones(256, 256).to("cuda:0").requires_grad_()
+hidden = first.tanh()
+wait_for("go-on")
+odd = {{{HOSTILE!r}: torch.ones(1024, 512, device="cuda:1")}}
+moved = hidden.to("cuda:1")
+moved.sigmoid().sum().backward()
+wait_for("finish")
+"""
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, browser):
+    need(EXTENSION.exists(), "the extension is not built; `pip install -e .` builds it")
+    with serve(tmp_path_factory.mktemp("jupyter")) as server:
+        yield server
+
+
+@pytest.fixture
+def lab(page, server):
+    lab = Lab(page, server)
+    yield lab
+    lab.shut_down_kernels()
+
+
+def view(within, name):
+    return within.locator(f"[data-view={name}]")
+
+
+def test_all_four_views_change_while_the_cell_runs_and_outlive_the_kernel(lab, server):
+    write_notebook(server.root / "live.ipynb", ["%load_ext tensorlab\n" + SETUP, TWO_PHASES])
+    lab.open("live.ipynb")
+    lab.run(0)
+    lab.start(1)
+    cell = lab.cell(1)
+    placement, memory, transfers, graph = (
+        view(cell, name) for name in ("placement", "memory", "transfers", "graph")
+    )
+
+    expect(placement).to_contain_text("hidden")
+    expect(memory).to_contain_text("peak 512 KiB")  # Two tensors of 256 × 256 × 4 bytes.
+    expect(transfers).to_contain_text("cpu → cuda:0")
+    expect(graph).to_contain_text("TanhBackward0")
+    expect(cell.locator(".tl-dashboard")).not_to_contain_text("cuda:0 → cuda:1")
+    expect(memory.locator(".tl-track")).to_have_count(1)
+
+    (server.root / "go-on").touch()
+    expect(placement.get_by_role("list", name="Tensors on cuda:1")).to_contain_text("moved")
+    expect(memory.locator(".tl-track")).to_have_count(2)
+    expect(transfers).to_contain_text("cuda:0 → cuda:1")
+    expect(graph).to_contain_text("SigmoidBackward0")
+    expect(graph.locator(".tl-transfer")).to_have_text("cuda:1 → cuda:0")
+    expect(placement).to_contain_text(HOSTILE)
+    expect(cell.locator(".jp-InputPrompt")).to_have_text("[*]:")
+
+    transfers.get_by_role("button", name="In[2]:6").first.click()
+    expect(cell.locator(".cm-content")).to_be_focused()
+    assert lab.cursor() == [1, 6]
+
+    cell.get_by_role("tab", name="Transfers").click()
+    (server.root / "finish").touch()
+    expect(cell.locator(".jp-InputPrompt")).to_have_text("[2]:")
+    expect(cell.locator(".tl-live")).to_have_count(0)
+    expect(cell.get_by_role("tab", selected=True)).to_have_text("Transfers")
+    assert lab.page.evaluate("window.attacked") is None
+
+    lab.page.evaluate("() => jupyterapp.shell.currentWidget.context.save()")
+    lab.shut_down_kernels()
+    lab.open("live.ipynb")
+    expect(graph).to_contain_text("SigmoidBackward0")
+
+
+def test_the_panel_gauge_and_gutter_survive_a_reload_and_a_restart(lab, server):
+    work = 'kept = torch.ones(512, 512, device="cuda")\ncopy = kept.to("cuda:1")\nkept.sum().item()'
+    slow = 'during = kept * 2\nwait_for("more")\nafter_reload = kept * 3\nwait_for("end")'
+    write_notebook(server.root / "panel.ipynb", [SETUP, work, slow])
+    lab.open("panel.ipynb")
+    switch = lab.notebook.get_by_role("switch", name="tensorlab")
+    lab.command("tensorlab:open-panel")
+    expect(lab.panel.get_by_role("button", name="Turn on")).to_be_visible()
+    switch.click()
+    expect(switch).to_be_checked()
+
+    lab.run(0, 1)
+    expect(lab.cell(1).locator(".tl-headline")).to_contain_text("cuda:0 +1 MiB")
+    expect(lab.cell(0).locator(".jp-OutputArea-child")).to_have_count(0)
+    expect(lab.gauge).to_have_text(re.compile("cuda:0.*1 MiB.*cuda:1.*1 MiB"))
+    expect(lab.cell(1).locator(".tl-mark")).to_have_class(
+        [re.compile(kind) for kind in ("allocates", "copies", "copies|waits")]
+    )
+    view(lab.panel, "placement").get_by_role("button", name="In[2]:2").click()
+    expect(lab.cell(1).locator(".cm-content")).to_be_focused()
+    assert lab.cursor() == [1, 2]
+
+    lab.start(2)
+    expect(lab.panel).to_contain_text("during")
+    lab.page.evaluate("() => jupyterapp.shell.currentWidget.context.save()")
+    lab.page.goto(f"{server.url}/lab/tree/panel.ipynb?reset")
+    expect(switch).to_be_checked()
+    lab.command("tensorlab:open-panel")
+    expect(lab.panel).to_contain_text("during")
+    (server.root / "more").touch()
+    expect(lab.panel).to_contain_text("after_reload")
+    (server.root / "end").touch()
+    lab.wait_until_idle()
+
+    lab.restart_kernel()
+    expect(switch).not_to_be_checked()
+    expect(lab.gauge).to_have_count(0)
+    expect(lab.notebook.locator(".tl-mark")).to_have_count(0)
+    lab.panel.get_by_role("button", name="Turn on").click()
+    expect(lab.panel).to_contain_text("No tensors are alive")
+    lab.run(0, 1)
+    expect(view(lab.panel, "placement")).to_contain_text("kept")
+    expect(lab.panel).not_to_contain_text("during")
+    switch.click()
+    expect(lab.panel).to_contain_text("The lab is off")
+
+
+def test_two_notebooks_side_by_side_with_composed_widgets(lab, server):
+    composed = "import ipywidgets\nipywidgets.HBox([lab.Placement(), lab.Memory()])"
+    for name in ("left", "right"):
+        make = f'{name}_tensor = torch.ones(4, device="cuda")'
+        write_notebook(
+            server.root / f"{name}.ipynb", ["%load_ext tensorlab\n" + SETUP, composed, make]
+        )
+    lab.open("left.ipynb")
+    lab.command("tensorlab:open-panel")
+    lab.run(0, 1, 2)
+    expect(view(lab.cell(1), "placement")).to_contain_text("left_tensor")
+    expect(view(lab.cell(1), "memory")).to_contain_text("peak 512 B")
+    expect(lab.panel).to_contain_text("left_tensor")
+
+    lab.command("docmanager:open", path="right.ipynb", options={"mode": "split-right"})
+    expect(lab.panel).to_contain_text("right.ipynb")
+    lab.wait_until_idle()
+    lab.run(0, 2)
+    expect(lab.panel).to_contain_text("right_tensor")
+    expect(lab.panel).not_to_contain_text("left_tensor")
+
+    # A link in the other notebook leads into that notebook.
+    lab.page.locator(".jp-OutputArea").get_by_role("button", name="In[3]:1").first.click()
+    expect(lab.panel).to_contain_text("left_tensor")
+    assert lab.cursor() == [2, 1]

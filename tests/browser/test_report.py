@@ -1,0 +1,167 @@
+"""The views themselves, driven in the offline report, which needs no server."""
+
+import importlib.util
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+import tensorlab as torch
+from tensorlab import lab, nn
+from tests.support.needs import need
+from tests.support.sample_models import GPT, next_token_loss, unrolled_loss
+
+need(importlib.util.find_spec("playwright"), "Playwright is not installed")
+
+from playwright.sync_api import expect  # noqa: E402
+
+HOSTILE = ['<img src=x onerror="window.attacked=1">', '"]; a -> b', "</script><!--"]
+KIB = 256  # Elements of float32.
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    def show(run, tab):
+        run.to_html(tmp_path / "report.html")
+        page.context.set_offline(True)
+        page.goto((tmp_path / "report.html").as_uri())
+        page.get_by_role("tab", name=tab).click()
+        return page.get_by_role("tabpanel")
+
+    return show
+
+
+def assert_fits_at_full_size(view):
+    boxes = view.locator(".tl-box")
+    expect(boxes.first).to_be_visible()
+    canvas = view.locator(".tl-canvas").bounding_box()
+    for box in (each.bounding_box() for each in boxes.all()):
+        assert box["height"] >= 28
+        for start, size in (("x", "width"), ("y", "height")):
+            assert canvas[start] <= box[start] <= canvas[start] + canvas[size] - box[size]
+
+
+def test_names_stay_text_in_every_view(page, show):
+    with lab.record(simulate=2) as run:
+        modules = {name: type(name, (nn.Linear,), {})(2, 2).cuda() for name in HOSTILE}
+        sum(each(torch.ones(1, 2).cuda()).sum() for each in modules.values()).backward()
+    view = show(run, "Placement")
+    for name in HOSTILE:
+        expect(view).to_contain_text(name)
+    page.get_by_role("tab", name="Graph").click()
+    view.get_by_role("searchbox").fill("img src")
+    view.get_by_role("searchbox").press("Enter")
+    expect(view.locator(".tl-selected")).to_contain_text("<img src=x")
+    with page.expect_download() as download:
+        view.get_by_role("button", name="SVG").click()
+    picture = ElementTree.fromstring(Path(download.value.path()).read_text())
+    assert "<img src=x" in "".join(picture.itertext())
+    assert page.locator("img").count() == 0
+    assert page.evaluate("window.attacked") is None
+
+
+def test_placement_counts_shared_storage_once_and_filters(show):
+    with lab.record(simulate=2) as run:
+        model = nn.Sequential(*(nn.Linear(16, 16, bias=False) for _ in range(3))).cuda()
+        model[1].weight = model[0].weight
+        model[2].to("cuda:1")
+        table = torch.ones(8 * KIB, device="cuda")
+        window = table[:4]  # noqa: F841
+    view = show(run, "Placement")
+    expect(view.locator(".tl-split > span")).to_have_text(["cuda:0 1 KiB", "cuda:1 1 KiB"])
+    rows = view.get_by_role("list", name="Tensors on cuda:0").get_by_role("listitem")
+    expect(rows).to_contain_text(["8 KiB", "= model[1].weight", "↪ table"])
+    view.get_by_role("combobox").select_option("By name")
+    expect(rows.locator("code")).to_have_text(["model[0].weight", "table", "window"])
+    view.get_by_role("searchbox").fill("wind")
+    expect(rows.locator("code")).to_have_text(["window"])
+
+
+def test_ten_thousand_tensors_need_few_elements(show):
+    with lab.record(simulate=1) as run:
+        kept = [torch.empty(1, device="cuda") for _ in range(10_000)]  # noqa: F841
+    view = show(run, "Placement")
+    view.get_by_role("button", name="kept").click()
+    view.locator(".tl-list").first.evaluate("list => { list.scrollTop = list.scrollHeight }")
+    expect(view).to_contain_text("[9999]")
+    assert view.get_by_role("listitem").count() < 60
+
+
+def test_memory_says_what_was_alive_at_any_moment(page, show):
+    with lab.record(simulate=1) as run:
+        small = torch.empty(2 * KIB, device="cuda")  # noqa: F841
+        large = torch.empty(64 * KIB, device="cuda")
+        del large
+    view = show(run, "Memory")
+    rows = view.locator("tbody tr")
+    expect(rows).to_have_text([re.compile("large = .*64 KiB"), re.compile("small = .*2 KiB")])
+    view.get_by_role("button", name="Latest").click()
+    expect(view.locator(".tl-moment")).to_have_text("2 KiB alive")
+    view.locator(".tl-chart").press("ArrowLeft")
+    expect(view.locator(".tl-moment")).to_have_text("66 KiB alive")
+    view.locator(".tl-chart").click(position={"x": 60, "y": 60})
+    expect(view.locator(".tl-moment")).to_have_text("0 B alive")
+
+
+def test_transfers_are_listed_by_line_and_marked_as_modelled(show):
+    with lab.record(simulate=2) as run:
+        for _ in range(3):
+            there = torch.ones(4 * KIB).to("cuda:0")
+        there.to("cuda:1").sum().item()
+    view = show(run, "Transfers")
+    upload = view.get_by_role("row").filter(has_text="cpu → cuda:0").get_by_role("cell")
+    expect(upload).to_contain_text(["there = ", "cpu", "3", "12 KiB", "≈", "/s", "pageable"])
+    matrix = view.get_by_role("table", name="Bytes from device to device")
+    expect(matrix.get_by_role("row").nth(2).get_by_role("cell")).to_have_text(["–", "–", "4 KiB"])
+    view.locator(".tl-chart").press("ArrowRight")
+    expect(view.locator(".tl-detail")).to_contain_text("test_report.py")
+
+
+def test_a_gpt_fits_on_one_screen_and_opens_from_the_keyboard(page, show):
+    with lab.record(simulate=1) as run:
+        model = GPT(layers=12).cuda()
+        next_token_loss(model, "cuda").backward()
+    view = show(run, "Graph")
+    assert_fits_at_full_size(view)
+    view.get_by_role("button", name="Open Block × 12").press("Enter")
+    expect(view.get_by_role("button", name="Fold Block × 12")).to_be_focused()
+    view.get_by_role("button", name="Open blocks[3] · Block").click()
+    expect(view).to_contain_text("qkv · Sequential")
+
+
+def test_a_thousand_step_loop_fits_on_one_screen(show):
+    with lab.record(simulate=1) as run:
+        inward, recurrent = (torch.eye(4, device="cuda", requires_grad=True) for _ in range(2))
+        unrolled_loss(inward, recurrent, 1000).backward()
+    view = show(run, "Graph")
+    assert_fits_at_full_size(view)
+    view.get_by_role("button", name=re.compile("Open Loop × (999|1,000)")).click()
+    view.get_by_role("button", name="Open Steps 101–200").press("Enter")
+    expect(view).to_contain_text("Steps 111–120")
+
+
+def test_replay_lights_nodes_in_turn_and_flags_a_bad_gradient(show):
+    with lab.record(simulate=1) as run:
+        weight = torch.zeros(KIB, device="cuda", requires_grad=True)
+        weight.sqrt().sum().backward()
+    view = show(run, "Graph")
+    root, leaf = (view.get_by_role("button", name=name) for name in ("SqrtBackward0", "weight"))
+    expect(root).to_contain_text("∇ 16")  # The norm of 256 ones.
+    expect(root.locator(".tl-let-go")).to_have_text("1 KiB")
+    expect(leaf).to_contain_text("⚠ inf")
+    view.get_by_role("slider").fill("1")
+    expect(view.locator(".tl-current")).to_contain_text("SumBackward0")
+    expect(root.locator(".tl-holding")).to_have_text("1 KiB")
+    expect(leaf).not_to_contain_text("inf")
+    view.get_by_role("button", name="Replay").click()
+    expect(leaf).to_contain_text("⚠ inf")
+
+
+def test_empty_views_say_what_to_do(page, show):
+    with lab.record(simulate=1) as run:
+        pass
+    view = show(run, "Overview")
+    expect(view.locator(".tl-empty code")).to_have_count(4)
+    page.get_by_role("tab", name="Overview").press("ArrowLeft")
+    expect(view).to_contain_text("Nothing to report")
