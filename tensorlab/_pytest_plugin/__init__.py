@@ -72,6 +72,12 @@ def pytest_fixture_setup(request: pytest.FixtureRequest) -> None:
         _watch(request.node)
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if _is_watched(item):
+        _watch(item)
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     __tracebackhide__ = True

@@ -57,7 +57,13 @@ def test_the_blocks_own_error_is_not_hidden():
 
 @pytest.mark.parametrize(
     "keywords",
-    [{"max_memory": "lots"}, {"max_syncs": -1}, {"max_syncs": "3"}, {"no_leaks": "no"}, {"max_mem": 1}],
+    [
+        {"max_memory": "lots"},
+        {"max_syncs": -1},
+        {"max_syncs": "3"},
+        {"no_leaks": "no"},
+        {"max_mem": 1},
+    ],
 )
 def test_a_bad_budget_is_refused(keywords):
     with pytest.raises((ValueError, TypeError), match=r"lots|max_syncs|no_leaks|max_mem"):

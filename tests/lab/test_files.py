@@ -80,7 +80,9 @@ def test_a_trace_has_every_span_on_a_named_lane(tmp_path):
     summary = run.summary()
     rows = summary["kernels"] + summary["transfers"] + summary["syncs"]
     assert len(spans) == sum(row["count"] for row in rows)
-    assert sum(each["dur"] for each in spans) == pytest.approx(1e6 * sum(r["seconds"] for r in rows))
+    assert sum(each["dur"] for each in spans) == pytest.approx(
+        1e6 * sum(r["seconds"] for r in rows)
+    )
     lanes = {(each["pid"], each["tid"]) for each in entries if each["name"] == "thread_name"}
     assert {(each["pid"], each["tid"]) for each in spans} == lanes
     assert len({(each["pid"], each["args"]["modelled"]) for each in spans}) == 2

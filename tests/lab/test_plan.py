@@ -25,9 +25,14 @@ def test_the_peak_equals_a_real_runs_to_the_byte():
     planned = lab.plan(train, simulate="T4")
     with lab.record(simulate="T4") as run:
         train()
-        assert planned.summary()["devices"]["cuda:0"]["peak_allocated"] == torch.cuda.max_memory_allocated()
+        assert (
+            planned.summary()["devices"]["cuda:0"]["peak_allocated"]
+            == torch.cuda.max_memory_allocated()
+        )
     for key in ("peak_reserved", "peak_by_kind", "peak_by_line"):
-        assert planned.summary()["devices"]["cuda:0"][key] == run.summary()["devices"]["cuda:0"][key]
+        assert (
+            planned.summary()["devices"]["cuda:0"][key] == run.summary()["devices"]["cuda:0"][key]
+        )
     assert planned.fits and str(planned).startswith("It fits: cuda:0 peaks at")
 
 
@@ -43,7 +48,9 @@ def test_logged_values_are_marked_placeholders():
     lines = []
 
     def log(loss):
-        lines.append(f"{loss:.3f} {loss.item() * 2 + 1:5.1f} {[loss.tolist()]} {loss.cpu().numpy()}")
+        lines.append(
+            f"{loss:.3f} {loss.item() * 2 + 1:5.1f} {[loss.tolist()]} {loss.cpu().numpy()}"
+        )
 
     planned = lab.plan(partial(train, log=log), simulate=1)
     assert lines[0] == "<no data> <no data> [<no data>] <no data>"
@@ -61,7 +68,9 @@ def test_logged_values_are_marked_placeholders():
     ],
 )
 def test_a_decision_on_data_is_reported_with_its_line(log):
-    with pytest.raises(RuntimeError, match=f"Cannot plan.*test_plan.py:{log.__code__.co_firstlineno}"):
+    with pytest.raises(
+        RuntimeError, match=f"Cannot plan.*test_plan.py:{log.__code__.co_firstlineno}"
+    ):
         lab.plan(partial(train, log=log), simulate=1)
 
 

@@ -30,11 +30,15 @@ def test_transfers_kernels_and_syncs_are_totalled_by_line():
         (there * 0.1 + 0.2)[0].item()
         read = line_above()
     summary = json.loads(json.dumps(run.summary()))
-    rows = [(r["source"], r["target"], r["count"], r["bytes"], r["line"]) for r in summary["transfers"]]
+    rows = [
+        (r["source"], r["target"], r["count"], r["bytes"], r["line"]) for r in summary["transfers"]
+    ]
     assert rows == [("cpu", "cuda:1", 2, 8000, upload), ("cuda:1", "cpu", 1, 4, read)]
     assert [(r["op"], r["line"]) for r in summary["kernels"]] == [("mul", read), ("add", read)]
     assert [(r["op"], r["count"]) for r in summary["syncs"]] == [("to", 2), ("item", 1)]
-    assert all(r["modelled"] and r["seconds"] > 0 for r in summary["transfers"] + summary["kernels"])
+    assert all(
+        r["modelled"] and r["seconds"] > 0 for r in summary["transfers"] + summary["kernels"]
+    )
 
 
 def test_memory_agrees_with_the_devices_own_counters():
@@ -85,7 +89,11 @@ def test_tensors_have_the_users_names():
     assert {"model[0].weight", "model[0].weight.grad", "kept['rows'][0]"} <= found.keys()
     assert found["optimizer.state[0]['momentum_buffer']"]["shape"] == [8, 4]
     assert found["kept['rows'][0]"]["storage"] == found["x"]["storage"]
-    assert (found["made"]["bytes"], found["made"]["dtype"], found["made"]["line"]) == (24, "int64", line)
+    assert (found["made"]["bytes"], found["made"]["dtype"], found["made"]["line"]) == (
+        24,
+        "int64",
+        line,
+    )
     del kept, made
 
 

@@ -101,7 +101,11 @@ def test_each_cell_has_its_own_change_and_peak():
     stream += [events.CellEnded(), events.CellStarted("b", "In[2]"), alloc(3, 5), kernel()]
     first, second = fed(stream).marks.cells
     assert (first.memory["cuda:0"], second.memory["cuda:0"]) == ((0, 50, 150), (50, 55, 55))
-    assert (first.counts.freed_bytes, second.counts.made_bytes, second.counts.kernels) == (100, 5, 1)
+    assert (first.counts.freed_bytes, second.counts.made_bytes, second.counts.kernels) == (
+        100,
+        5,
+        1,
+    )
 
 
 def test_no_event_is_lost_while_threads_feed_and_read():

@@ -1,0 +1,142 @@
+from pathlib import Path
+
+import pytest
+
+import tensorlab
+from tests.support.needs import need
+
+pytest_plugins = "pytester"
+
+HEADER = "import pytest\nimport tensorlab as torch\nfrom tensorlab import lab\n"
+
+
+@pytest.fixture
+def run_suite(pytester, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setenv("PYTHONPATH", str(Path(tensorlab.__file__).parent.parent))
+    monkeypatch.delenv("TENSORLAB_SIMULATE", raising=False)
+
+    def run(source, *options, header=HEADER):
+        pytester.makepyfile(test_suite=header + source)
+        return pytester.runpytest_subprocess("-p", "tensorlab._pytest_plugin", *options)
+
+    return run
+
+
+def test_the_marker_gives_each_test_clean_cards_and_the_fixture_its_figures(run_suite):
+    result = run_suite("""
+pytestmark = pytest.mark.tensorlab(simulate="2xT4")
+kept = []
+
+@pytest.fixture
+def x():
+    yield torch.ones(256, device="cuda:1")
+    assert torch.cuda.device_count() == 2
+
+@pytest.mark.parametrize("again", range(2))
+@pytest.mark.tensorlab(max_transfers=1)
+def test_clean(x, tensorlab_run, again):
+    assert torch.cuda.memory_allocated(1) == 1024
+    kept.append(x.to("cuda:0"))
+    summary = tensorlab_run.summary()
+    assert [row["bytes"] for row in summary["transfers"]] == [1024]
+    assert "x" in [row["name"] for row in summary["tensors"]]
+
+@pytest.mark.tensorlab(simulate="A100", no_leaks=True)
+def test_the_nearest_marker_wins_and_locals_are_no_leak():
+    local = torch.ones(3, device="cuda")
+    assert "A100" in torch.cuda.get_device_name()
+""")
+    result.assert_outcomes(passed=3)
+
+
+def test_broken_budgets_fail_with_their_lines(run_suite):
+    result = run_suite("""kept = []
+@pytest.mark.tensorlab(simulate=1, max_memory="1 MiB")
+def test_memory():
+    torch.zeros(2**20, device="cuda")
+@pytest.mark.tensorlab(simulate=1, max_syncs=0, no_findings=True)
+def test_syncs():
+    [each.item() for each in torch.arange(9, device="cuda")]
+@pytest.mark.tensorlab(simulate=1, no_leaks=True)
+def test_leak():
+    kept.append(torch.ones(3, device="cuda"))
+@pytest.mark.tensorlab(simulate=1, max_syncs=0)
+def test_own_failure():
+    torch.ones(1).cuda()
+    assert 1 == 2
+""")
+    result.assert_outcomes(failed=4)
+    result.stdout.fnmatch_lines(
+        [
+            "max_memory is 1.00 MiB, but cuda:0 reached 4.00 MiB*",
+            "*test_suite.py:7 *4.00 MiB",
+            "max_syncs is 0, but saw 9 syncs.",
+            "*test_suite.py:10 *item*",
+            "no_findings is set, but: warning ?sync-in-loop? test_suite.py:10*",
+            "no_leaks is set, but 512 bytes*",
+            "*test_suite.py:13 *",
+            "E *assert 1 == 2",
+            "*discarded-move? test_suite.py:16*",
+        ]
+    )
+
+
+def test_a_bad_marker_is_an_error_that_says_what_to_write(run_suite):
+    result = run_suite("""
+@pytest.mark.tensorlab(max_memroy="1GB")
+def test_misspelt(): pass
+@pytest.mark.tensorlab(max_memory="lots")
+def test_size(): pass
+@pytest.mark.tensorlab("2xT4")
+def test_positional(): pass
+@pytest.mark.tensorlab(simulate="2xT5")
+def test_card(): pass
+""")
+    result.assert_outcomes(errors=4)
+    result.stdout.fnmatch_lines(
+        ["*did you mean max_memory?", "*'lots' is not a size*", "*only keywords*", "*T5*"]
+    )
+
+
+SUITE = """
+needs_gpus = pytest.mark.skipif(torch.cuda.device_count() != 3, reason="decided at collection")
+@needs_gpus
+def test_big():
+    x = torch.ones(2**20).cuda(2)
+@needs_gpus
+def test_small():
+    torch.ones(3).cuda()
+"""
+TABLE = ["*::test_big *4.00 MiB *1 *1", "*::test_small *512 bytes *1 *1 *discarded-move"]
+
+
+def test_the_options_simulate_before_collection_and_print_a_table(run_suite):
+    result = run_suite(SUITE, "--tensorlab", "--tensorlab-simulate", "3")
+    result.assert_outcomes(passed=2)
+    result.stdout.fnmatch_lines(TABLE)
+
+
+def test_the_table_and_the_report_work_under_xdist(run_suite, pytester):
+    from tensorlab.lab import _front_end
+
+    need(_front_end.BUNDLE.exists(), "the report needs the built front end")
+    options = ["--tensorlab", "--tensorlab-simulate=3", "--tensorlab-report=out/report.html"]
+    result = run_suite(SUITE, "-p", "xdist", "-n", "2", *options)
+    result.assert_outcomes(passed=2)
+    result.stdout.fnmatch_lines(TABLE)
+    report = (pytester.path / "out/report.html").read_text()
+    assert "test_suite.py::test_big" in report and "discarded-move" in report
+
+
+def test_a_bad_option_stops_the_run(run_suite):
+    result = run_suite(SUITE, "--tensorlab-engine", "jax")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*no engine 'jax'*"])
+
+
+def test_a_suite_that_asks_for_nothing_is_not_touched(run_suite):
+    source = "def test_plain(tmp_path):\n    assert 'tensorlab.lab' not in sys.modules\n"
+    result = run_suite(source, header="import sys\n")
+    result.assert_outcomes(passed=1)
+    result.stdout.no_fnmatch_line("*= tensorlab =*")
