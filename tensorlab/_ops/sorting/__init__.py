@@ -1,3 +1,5 @@
-"""Ops that order or count elements."""
+"""Sorting, order statistics, searching and counting."""
 
-__all__: list[str] = []
+from tensorlab._ops.sorting.searching import bucketize, isin, searchsorted
+
+__all__ = ["bucketize", "isin", "searchsorted"]
