@@ -6,8 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tensorlab._backends.array_module import Array, ArrayModule
-from tensorlab._backends.array_module import Index as Positions
+from tensorlab._backends.array_module import Array, ArrayModule, Index
 from tensorlab._base.shapes import Shape, broadcast, check_shape
 from tensorlab._core.dispatch import apply
 from tensorlab._core.primitive import Primitive, Spec
@@ -48,7 +47,9 @@ def _key(xp: ArrayModule, a: Array, dims: Shape, indices: Sequence[Array]) -> tu
     return tuple(key)
 
 
-class Index(Primitive):
+class IndexGet(Primitive):
+    name = "index"
+    node_name = "IndexBackward0"
     widens = False
 
     @staticmethod
@@ -56,7 +57,7 @@ class Index(Primitive):
         return Spec(check_shape(indexed_shape(a._data.shape, dims, indices)), a._dtype, None, 0)
 
     @staticmethod
-    def forward(xp: ArrayModule, a: Array, dims: Shape, *indices: Positions) -> Array:
+    def forward(xp: ArrayModule, a: Array, dims: Shape, *indices: Index) -> Array:
         key = _key(xp, a, dims, indices)
         if len(dims) == 1 and a.flags.c_contiguous and a.size:  # Several times quicker.
             return a.take(key[-1], dims[0])
@@ -86,7 +87,7 @@ class IndexPut(Update):
 
     @staticmethod
     def write(
-        xp: ArrayModule, a: Array, values: Array, accumulate: bool, dims: Shape, *indices: Positions
+        xp: ArrayModule, a: Array, values: Array, accumulate: bool, dims: Shape, *indices: Index
     ) -> None:
         fold_into(xp, a, _key(xp, a, dims, indices), values, "add" if accumulate else None)
 
@@ -97,4 +98,4 @@ class IndexPut(Update):
 
     @staticmethod
     def grad_values(grad: Tensor, dims: Shape, indices: list[Tensor]) -> Tensor:
-        return apply(Index, grad, dims, *indices)
+        return apply(IndexGet, grad, dims, *indices)

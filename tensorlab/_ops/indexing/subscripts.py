@@ -18,7 +18,7 @@ from tensorlab._core.operands import Number, expect_tensor
 from tensorlab._core.tensor_base import TensorBase
 from tensorlab._core.views import apply_view
 from tensorlab._ops.arguments import tensor_op
-from tensorlab._ops.indexing.advanced import Index, IndexPut, indexed_shape
+from tensorlab._ops.indexing.advanced import IndexGet, IndexPut, indexed_shape
 from tensorlab._ops.indexing.masks import nonzero
 from tensorlab._ops.indexing.updates import run_update
 from tensorlab._ops.placement.copies import as_element, convert
@@ -146,7 +146,7 @@ def _positions(input: Tensor, picks: Picks) -> tuple[Shape, list[Tensor]]:
             parts = (index,)
         else:
             raise IndexError(
-                f"tensors used as indices must be long, int, byte or bool tensors, got {index.dtype}"
+                f"tensors used as indices must be long, int, byte or bool, got {index.dtype}"
             )
         dims += range(dim, dim + len(parts))
         indices += [_beside(input, part) for part in parts]
@@ -166,7 +166,7 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     if not picks:
         return apply_view(Alias, input) if view is input else view
     dims, indices = _positions(view, picks)
-    return apply(Index, view, dims, *indices)
+    return apply(IndexGet, view, dims, *indices)
 
 
 def _without_leading_ones(value: Tensor, ndim: int) -> Tensor:
@@ -178,13 +178,13 @@ def _without_leading_ones(value: Tensor, ndim: int) -> Tensor:
 def _put(input: Tensor, picks: Picks, value: Any, accumulate: bool, in_place: bool) -> Tensor:
     is_tensor = isinstance(value, TensorBase)
     dim, mask = picks[0]
-    if len(picks) == 1 and mask._dtype in _MASKS and not accumulate and in_place:
+    is_number = not is_tensor or (not value._data.ndim and value._storage.backend is HOST)
+    if is_number and len(picks) == 1 and mask._dtype in _MASKS and in_place and not accumulate:
         # One value through one mask needs no positions, and so no wait for their number.
-        if not is_tensor or (not value._data.ndim and value._storage.backend is HOST):
-            _check_mask(input, dim, mask)
-            trailing = (1,) * (input._data.ndim - dim - mask._data.ndim)
-            mask = _beside(input, mask).bool().view(mask._data.shape + trailing)
-            return input.masked_fill_(mask, value)
+        _check_mask(input, dim, mask)
+        trailing = (1,) * (input._data.ndim - dim - mask._data.ndim)
+        mask = _beside(input, mask).bool().view(mask._data.shape + trailing)
+        return input.masked_fill_(mask, value)
     dims, indices = _positions(input, picks)
     if not is_tensor:
         value = as_element(value, input._dtype, "index_put")

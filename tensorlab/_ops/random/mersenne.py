@@ -18,9 +18,6 @@ _WORDS = 624
 _STATE = struct.Struct(f"<QiiQ{_WORDS}Q8xd8xi12x")
 _BLOCK = 16  # Normals are made this many at a time.
 
-# On x86, PyTorch seeds this multiplicative generator for Bernoulli and exponential samples.
-_MODULUS, _MULTIPLIER, _ROW = 2**31 - 1, 1132489760, 4096
-
 
 class Mersenne(Source):
     def __init__(self, seed: int) -> None:
@@ -79,16 +76,8 @@ class Mersenne(Source):
         self._spare = float(values[-1]) if values.size > count else None
         return values[:count]
 
-    def _congruential(self, xp: ArrayModule, count: int) -> Array:
-        """Integers between 0 and the modulus, from one word of the main stream."""
-        start = int(self.words(xp, 1)[0]) % _MODULUS or 1
-        rows = _powers(pow(_MULTIPLIER, _ROW, _MODULUS), math.ceil(count / _ROW)) * start % _MODULUS
-        products = (rows[:, None] * _first_row()[:count]).reshape(-1)[:count]
-        products -= products // _MODULUS * _MODULUS  # NumPy vectorises this, and not `%`.
-        return products
-
     def bernoulli(self, xp: ArrayModule, count: int, p: float) -> Array:
-        return self._congruential(xp, count) < math.ceil(p * _MODULUS)
+        return self.longs(xp, count) & (2**53 - 1) < math.ceil(p * 2**53)
 
     def exponential(self, xp: ArrayModule, count: int, element: Any) -> Array:
         return -np.log1p(-self.uniform(xp, count, np.float64))
@@ -119,15 +108,3 @@ class Mersenne(Source):
     def binomial(self, xp: ArrayModule, trials: Array, p: Array) -> Array:
         whole = np.fmin(np.fmax(trials, 0), 2.0**62).astype(np.int64)
         return self._twister.binomial(whole, np.fmin(np.fmax(p, 0), 1))
-
-
-def _powers(base: int, count: int) -> Array:
-    powers = np.ones(1, np.int64)
-    while powers.size < count:
-        powers = np.concatenate([powers, powers * pow(base, powers.size, _MODULUS) % _MODULUS])
-    return powers[:count]
-
-
-@functools.cache
-def _first_row() -> Array:
-    return _powers(_MULTIPLIER, _ROW)
