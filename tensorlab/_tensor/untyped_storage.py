@@ -43,6 +43,12 @@ class UntypedStorage:
     def data_ptr(self) -> int:
         return self._bytes.data_ptr()
 
+    def cpu(self) -> UntypedStorage:
+        return self._of(self._bytes.cpu())
+
+    def cuda(self, device: devices.DeviceLike | None = None) -> UntypedStorage:
+        return self._of(self._bytes.cuda(device))
+
     def is_pinned(self) -> bool:
         return self._bytes.is_pinned()
 

@@ -65,10 +65,28 @@ def from_numpy(ndarray: np.ndarray) -> Tensor:
     return shared(np.asarray(ndarray), HOST, "from_numpy")
 
 
+class _HostCapsule:
+    """Offers a bare capsule through the protocol; NumPy refuses one that is not on the host."""
+
+    def __init__(self, capsule: Any) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU, 0
+
+
 def from_dlpack(ext_tensor: Any) -> Tensor:
-    """A tensor that shares the memory of any object with `__dlpack__`."""
+    """A tensor that shares the memory of any object with `__dlpack__`.
+
+    A bare capsule cannot say that it is writable, so its values are copied.
+    """
     if isinstance(ext_tensor, TensorBase):
         return copies.detach(ext_tensor)  # type: ignore[arg-type]
+    if type(ext_tensor).__name__ == "PyCapsule":
+        ext_tensor = _HostCapsule(ext_tensor)
     if not hasattr(ext_tensor, "__dlpack_device__"):
         raise TypeError(f"from_dlpack needs an object with __dlpack__, not {type(ext_tensor)}")
     kind, index = ext_tensor.__dlpack_device__()

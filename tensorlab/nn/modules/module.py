@@ -9,7 +9,7 @@ from typing import Any, Self
 from tensorlab._base import dtypes
 from tensorlab._base.bus import bus
 from tensorlab._base.devices import DeviceLike
-from tensorlab._base.hooks import RemovableHandle
+from tensorlab._base.hooks import Hooks, RemovableHandle
 from tensorlab._core import reporting
 from tensorlab._core.grad_mode import no_grad
 from tensorlab._engine.accumulate import clear_gradients
@@ -30,6 +30,18 @@ class Module(_calling.Calling, _state.State):
     def __init__(self) -> None:
         super().__init__()
         self.training = True
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Without its empty tables of hooks, a stored module names no private class.
+        return {k: v for k, v in vars(self).items() if not isinstance(v, Hooks) or v}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Module.__init__(self)
+        for name, value in state.items():
+            if isinstance(vars(self).get(name), Hooks):
+                vars(self)[name].update(value)
+            else:
+                vars(self)[name] = value
 
     def train(self, mode: bool = True) -> Self:
         """Put this module and all under it in training mode, or take them out of it."""
