@@ -50,7 +50,7 @@ def user_site() -> Site:
 
 
 def user_call() -> tuple[FrameType | None, list[CodeType]]:
-    """The innermost frame of the user's own, and the library code that it is in, outermost first."""
+    """The user's innermost frame, and the library code that it is inside, outermost first."""
     frame: FrameType | None = sys._getframe(1)
     inside = []
     while frame is not None and not is_users_file(frame.f_code.co_filename):

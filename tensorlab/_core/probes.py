@@ -138,7 +138,8 @@ def silently_broadcast(column: Tensor, row: Tensor) -> bool:
 def _ancestors(tensor: Tensor) -> set[Node]:
     """The nearest nodes behind a tensor, as far as ops with a single input lead."""
     found: set[Node] = set()
-    node = tensor._edge[0] if tensor._edge else tensor._leaf and tensor._leaf.accumulator()
+    node: Node | None = tensor._leaf.accumulator() if tensor._leaf else None
+    node = tensor._edge[0] if tensor._edge else node
     while node and len(found) < _ANCESTRY_DEPTH:
         found.add(node)
         inputs = [edge[0] for edge in node._edges if edge is not None]

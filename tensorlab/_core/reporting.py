@@ -434,6 +434,9 @@ def failed(
     error: BaseException, kind: Any, op: str, args: Sequence[Any], node: Node | None = None
 ) -> None:
     """An error is about to be raised; a listener may add to its text."""
+    if "_reported" in vars(error):  # On its way out through several layers.
+        return
+    vars(error)["_reported"] = True
     bury_nodes()
     operands = tuple(operand_of(arg) for arg in args if probes.is_tensor(arg))
     event = events.Failed(kind, op, user_site(), [], operands, node._sequence if node else 0)

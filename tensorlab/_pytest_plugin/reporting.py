@@ -1,4 +1,4 @@
-"""The table by test and the HTML report, made from test reports so that xdist needs nothing more."""
+"""The table by test and the HTML report, made from test reports so that they work with xdist."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""GPU memory that only IPython holds: in `Out` and `_`, the last traceback, or `%run`'s leavings."""
+"""GPU memory that only IPython holds: in `Out` and `_`, the last traceback, or `%run`'s cache."""
 
 from __future__ import annotations
 
@@ -162,6 +162,6 @@ def _drop_results(shell: Any, watcher: Watcher) -> None:
 
 
 def _drop_scripts(shell: Any, watcher: Watcher) -> None:
-    """A function that a script defined holds the script's globals itself, and so goes on working."""
+    """A function that a script defined holds the script's globals itself, so it still works."""
     if _has_tensors(_hidden_holders(shell)["%run"], watcher):
         shell.clear_main_mod_cache()

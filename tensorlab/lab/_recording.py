@@ -121,11 +121,19 @@ class Recording:
             for _ in range(count):
                 event = pending.popleft()
                 for handler in handlers.get(type(event), ()):
-                    handler(event)
+                    try:
+                        handler(event)
+                    except Exception as error:  # The program must run as it would unwatched.
+                        self._own_up(event, error)
             if count >= _BATCH or len(self.state.totals._unsettled) >= 16 * _BATCH:
                 self._settle_times()
         finally:
             self._busy = False
+
+    def _own_up(self, event: events.Event, error: Exception) -> None:
+        note = f"The lab failed on a {type(event).__name__} event, so its answers may be wrong"
+        if not any(each.startswith(note) for each in self.state.notes):
+            self.state.notes.append(f"{note}: {error!r}")
 
     def _settle_times(self) -> None:
         if self.state.totals._unsettled:

@@ -43,11 +43,12 @@ def why(tensor: Any) -> Explanation:
         story = _Story(source, watcher, state, info)
         name = names.of_tensor(info.tensor)
         history = state.history(info.origin)
+        holders = "; ".join(story.holders(names))
         lines = [
             f"{f'`{name}`' if name else info.name}: {info.dtype} {list(info.shape)} on"
             f" {info.device}, {format_size(info.nbytes)}",
             f"Origin: {'a view of memory that was ' if info.is_view else ''}{history}.",
-            f"Kept alive by: {'; '.join(story.holders(names)) or 'no variable that the lab can see'}.",
+            f"Kept alive by: {holders or 'no variable that the lab can see'}.",
             *story.bad_values("Values", tensor, info.storage),
             *story.gradient(tensor),
         ]
@@ -161,8 +162,8 @@ class _Story:
             if not zero.isdisjoint(node.made.inputs):
                 if node.norm:
                     return (
-                        f"{node.made.name}, from {self._state.place(node.made.site)}, got a gradient"
-                        f" of norm {node.norm:.4g} and passed on only zeros."
+                        f"{node.made.name}, from {self._state.place(node.made.site)}, got a"
+                        f" gradient of norm {node.norm:.4g} and passed on only zeros."
                     )
                 zero.add(node.made.node)
         return "The backward pass began with zeros."

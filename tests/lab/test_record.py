@@ -116,6 +116,14 @@ def test_looking_for_names_runs_none_of_the_users_code():
         assert list(names(run)) == ["holder.inside[0]"]
 
 
+def test_a_dictionary_from_locals_is_left_whole():
+    x = torch.ones(1)
+    held = locals()
+    with lab.record() as run:
+        assert "x" in names(run)
+    assert held["x"] is x
+
+
 def test_the_lab_keeps_nothing_alive():
     gc.disable()
     try:

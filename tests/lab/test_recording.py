@@ -125,3 +125,11 @@ def test_no_event_is_lost_while_threads_feed_and_read():
         thread.join()
     with recording.reading() as state:
         assert [row.count for row in state.totals.kernels.values()] == [4 * 5050]
+
+
+def test_a_fault_in_a_rule_is_owned_up_to_and_costs_nothing_else():
+    recording = Recording()
+    recording.listen(events.Kernel, lambda event: 1 / 0)
+    recording.feed(kernel())
+    with recording.reading() as state:
+        assert len(state.totals.kernels) == 1 and "ZeroDivisionError" in state.notes[0]

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _READS = frozenset({"item", "tolist", "numpy"})  # More often for a log than for computing on.
 _WALKS_A_LINE = 2
-_ERASERS = frozenset({"zero", "fill", "copy"})
+_ERASERS = frozenset({"zero_", "fill", "fill_", "copy_"})
 _REMAKE = "Make the optimizer after the model has its final layers and is on its device."
 
 
@@ -152,13 +152,13 @@ def _made_at(operand: Operand) -> Site | None:
 
 def _fix_for(cut: Cut) -> str:
     return (
-        f"Compute on the tensor itself, without {cut.how}; torch.stack joins tensors and keeps their"
-        " graphs. To freeze a layer, call requires_grad_(False) on it."
+        f"Compute on the tensor itself, without {cut.how}; torch.stack joins tensors and keeps"
+        " their graphs. To freeze a layer, call requires_grad_(False) on it."
     )
 
 
 class StaleCopy(Rule):
-    """The model computes with a copy that was taken once, while the optimizer steps the original."""
+    """The model computes with a copy taken once, while the optimizer steps the original."""
 
     def __init__(self, watcher: Watcher) -> None:
         super().__init__(watcher)
@@ -212,11 +212,12 @@ class MissingZeroGrad(Rule):
 
     @on(Write)
     def written(self, event: Write) -> None:
-        leaf = self._leaf_of.get(event.storage)
-        if leaf in self._used and self.state.graph.running is None:
-            # Between backward and the step, other writes are clipping and unscaling.
-            if self._used[leaf] is None or event.op in _ERASERS:
-                del self._used[leaf]
+        leaf = self._leaf_of.get(event.storage, 0)
+        if leaf not in self._used or self.state.graph.running is not None:
+            return
+        # Between backward and the step, other writes are clipping and unscaling.
+        if self._used[leaf] is None or event.op in _ERASERS:
+            del self._used[leaf]
 
     @on(StepEnded)
     def step(self, event: StepEnded) -> None:

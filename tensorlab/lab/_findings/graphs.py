@@ -195,9 +195,7 @@ class UnusedGraph(_GraphRule):
 
     @on(CellEnded, Failed)
     def pause(self, event: CellEnded | Failed) -> None:
-        if isinstance(event, CellEnded):
-            self.finish()
-        elif event.kind == "out-of-memory":
+        if isinstance(event, CellEnded) or event.kind == "out-of-memory":
             self.finish()
 
     def finish(self) -> None:

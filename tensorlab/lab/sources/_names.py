@@ -173,7 +173,7 @@ def fields_of(value: Any) -> dict[str, Any]:
 
 
 def user_namespaces(thread: int | None = None) -> list[Namespace]:
-    """The variables of the user's frames in a thread: outer frames first, as `model` beats `self`."""
+    """The variables of a thread's user frames: outer ones first, as `model` beats `self`."""
     if thread is None or thread == threading.get_ident():
         frame: types.FrameType | None = sys._getframe()
     else:
@@ -193,14 +193,11 @@ def locals_of(frame: types.FrameType) -> Namespace:
     code = frame.f_code
     if not code.co_flags & inspect.CO_OPTIMIZED:  # A module's or a class's body.
         return {}
-    # Before 3.13, `f_locals` is a dictionary that stays on the frame and would outlive a `del`.
-    # It is also what `locals()` returns, so a function that uses that is left alone.
-    lingers = sys.version_info < (3, 13)
-    if lingers and not {"locals", "vars", "eval", "exec"}.isdisjoint(code.co_names):
-        return {}
     variables = frame.f_locals
     copy = dict(variables)
-    if lingers:
+    # Before 3.13 that dictionary stays on the frame, and would outlive a `del`. It is also what
+    # `locals()` returns, so it is emptied only if just the frame and this call hold it.
+    if sys.version_info < (3, 13) and sys.getrefcount(variables) <= 3:
         for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars):
             variables.pop(name, None)
     return copy

@@ -25,6 +25,7 @@ def test_a_mistake_is_found_on_its_line(mistake):
     ):
         mistake.program(tensorlab, fixed=False)
     findings = run.summary()["findings"]
+    assert run.summary()["notes"] == []
     assert {each["kind"] for each in findings} - {"device-mismatch"} <= {mistake.kind}
     (finding,) = [each for each in findings if each["kind"] == mistake.kind]
     assert (finding["file"], finding["line"]) == (
@@ -42,14 +43,14 @@ def test_a_mistake_is_found_on_its_line(mistake):
 def test_its_fixed_twin_gets_no_finding(mistake):
     with recording() as run:
         mistake.program(tensorlab, fixed=True)
-    assert run.summary()["findings"] == []
+    assert run.summary()["findings"] == run.summary()["notes"] == []
 
 
 @pytest.mark.parametrize("program", CORRECT, ids=lambda program: program.__name__)
 def test_a_correct_program_gets_no_finding(program):
     with recording() as run:
         program(tensorlab)
-    assert run.summary()["findings"] == []
+    assert run.summary()["findings"] == run.summary()["notes"] == []
 
 
 def test_each_kind_has_three_programs():
