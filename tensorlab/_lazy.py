@@ -20,6 +20,7 @@ _SUBMODULES = (
     "optim",
     "random",
     "serialization",
+    "signal",
     "special",
     "testing",
     "utils",

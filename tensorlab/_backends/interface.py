@@ -60,6 +60,10 @@ class Backend(ABC):
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """Run array code with this device and stream current, and NumPy's warnings off."""
 
+    def kernel_for(self, op: Any, into: bool = False) -> Kernel | None:
+        """The tuned kernel for a primitive; with `into`, one that takes a target array first."""
+        return self.kernels.get(f"{op.__name__}Into" if into else op.__name__)
+
     def begin(self, watched: bool) -> Any:
         """Mark the start of a kernel, for `end`."""
         return None

@@ -199,7 +199,7 @@ def _needs_data(op: type[Primitive], args: Sequence[Any]) -> NotImplementedError
 
 def run_kernel(op: type[Primitive], backend: Backend, arrays: list[Any]) -> Any:
     """The backend's tuned kernel if it takes the call, and otherwise the reference."""
-    kernel = backend.kernels.get(op.__name__)
+    kernel = backend.kernel_for(op)
     if kernel is not None and (result := kernel(*arrays)) is not NotImplemented:
         return result
     if op.widens:

@@ -49,7 +49,7 @@ class Pointwise(Primitive):
 
     promotion: ClassVar[Promotion] = Promotion.SAME
     accepts: ClassVar[tuple[int, ...]] = ANY_KIND  # The kinds of dtype that it is defined for.
-    host_scalars = True
+    host_scalars = elementwise = True
 
     promoted: ClassVar[list[int]]
     quick: ClassVar[dict[dtype, dtype]]  # Operand to result, where `forward` needs no help.

@@ -49,7 +49,10 @@ class Primitive:
     widens: ClassVar[bool] = True  # Whether `forward` gets float32 in place of the half types.
     syncs: ClassVar[bool] = False  # Whether the host must wait for a GPU to run it.
     host_scalars: ClassVar[bool] = False  # Whether a 0-d CPU tensor may join GPU ones, as a scalar.
+    elementwise: ClassVar[bool] = False  # Whether a backend may fuse `forward` into one loop.
 
+    # `forward`, written straight into its first argument; for ops that change only a part of it.
+    update: ClassVar[Callable[..., None] | None] = None
     rule: ClassVar[Callable[..., Any]]
     forward: ClassVar[Callable[..., Any]]
 

@@ -171,8 +171,12 @@ def _compute_into(
         arrays = op.prepare(backend.xp, arrays, spec)
         if spec.order is not None:
             target = target.transpose(spec.order)
-    kernel = backend.kernels.get(f"{op.__name__}Into")
-    if kernel is None or kernel(target, *arrays) is NotImplemented:
+    kernel = backend.kernel_for(op, into=True)
+    if kernel is not None and kernel(target, *arrays) is not NotImplemented:
+        return
+    if op.update is not None and arrays[0] is target:
+        op.update(backend.xp, *arrays)
+    else:
         backend.xp.assign(target, run_kernel(op, backend, arrays))
 
 

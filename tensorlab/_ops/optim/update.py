@@ -20,6 +20,7 @@ class Update(Primitive):
     width: ClassVar[int]
     mutates = ("tensors",)
     widens = False
+    elementwise = True
 
     @classmethod
     def written_positions(cls, count: int) -> list[int]:
