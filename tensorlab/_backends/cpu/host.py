@@ -1,6 +1,5 @@
 """The CPU backend."""
 
-import contextvars
 from collections.abc import Callable
 from time import perf_counter
 from typing import Any
@@ -8,24 +7,28 @@ from typing import Any
 import numpy as np
 
 from tensorlab._backends.array_module import Array, ArrayModule
+from tensorlab._backends.cpu.jit.target import ENABLED
+from tensorlab._backends.cpu.kernels import KERNELS
+from tensorlab._backends.cpu.kernels.copies import SMALL, copy_into, may_write
+from tensorlab._backends.cpu.pool import empty, quiet
 from tensorlab._backends.interface import Backend, Work
 from tensorlab._base.devices import device
 from tensorlab._base.spans import Span
 
-# Below this many elements a pointwise op goes straight to NumPy.
-SMALL = 16384
 
-# NumPy keeps its error state in a context variable, so this silences our calls and nobody else's.
-# A context cannot be entered twice at once: use `quiet.copy().run(...)`.
-quiet = contextvars.Context()
-quiet.run(np.seterr, all="ignore")
+class TunedNumPy(ArrayModule):
+    def assign(self, target: Array, values: Array) -> None:
+        if target.size >= SMALL and values.dtype.kind != "c":
+            source = np.asarray(values)
+            if source.ndim <= target.ndim and may_write(target, (source,)):
+                return copy_into(target, source)
+        super().assign(target, values)
 
 
 class Host(Backend):
-    xp = ArrayModule(np, "scipy")
-
-    def empty(self, shape: tuple[int, ...], element: np.dtype[Any]) -> Array:
-        return np.empty(shape, element)
+    xp = (TunedNumPy if ENABLED else ArrayModule)(np, "scipy")
+    kernels = KERNELS if ENABLED else {}
+    empty = staticmethod(empty)
 
     def view(
         self,

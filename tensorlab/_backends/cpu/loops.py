@@ -53,7 +53,7 @@ class _Plan(NamedTuple):
     parts: int
 
 
-def _merged(dimensions: list[list[int]]) -> list[list[int]]:
+def merged_dimensions(dimensions: list[list[int]]) -> list[list[int]]:
     """Join neighbours that every array walks as one."""
     merged: list[list[int]] = []
     for size, *steps in dimensions:
@@ -75,7 +75,7 @@ def _arrange(
     ]
     leader = max(range(reducing, len(arrays)), key=lambda at: arrays[at].size) + 1
     dimensions.sort(key=lambda dimension: -abs(dimension[leader]))
-    *outer, inner = _merged(dimensions) or [[1] + [1] * len(arrays)]
+    *outer, inner = merged_dimensions(dimensions) or [[1] + [1] * len(arrays)]
     kept = [dimension for dimension in outer if dimension[1] or not reducing]
     reduced = [dimension for dimension in outer if reducing and not dimension[1]]
     steps = tuple(step if step in (0, 1) else _GENERAL for step in inner[1:])

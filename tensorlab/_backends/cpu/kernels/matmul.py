@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +12,17 @@ from tensorlab._backends.cpu.jit.flow import loop, spans
 from tensorlab._backends.cpu.jit.kernel import Kernel, Task, tasks_for
 from tensorlab._backends.cpu.jit.memory import Pointer
 from tensorlab._backends.cpu.jit.target import LANES
-from tensorlab._backends.cpu.jit.values import Value, Variable, fma, fold, smaller, where
+from tensorlab._backends.cpu.jit.values import Value, Variable, fma, fold, smaller
 from tensorlab._backends.cpu.kernels import tiles
+from tensorlab._backends.cpu.kernels.copies import FLOATS, cast, dense, wide
+from tensorlab._backends.cpu.kernels.table import stands_in_for
 from tensorlab._backends.cpu.kernels.tiles import Matrix
 from tensorlab._backends.cpu.pool import empty
 from tensorlab._backends.cpu.threads import get_num_threads
 
 _FEW_ROWS = 3  # Up to here, packing the right operand costs more than it saves.
+# Multiplications. Below this, BLAS keeps to one thread. Apple's has hardware that we cannot reach.
+_LEAST_WORK = float("inf") if sys.platform == "darwin" else 1 << 18
 _STREAMS = 8  # Rows of a large operand that are read side by side.
 
 
@@ -165,3 +170,42 @@ def product(
     args = (out, a, b, addend, addend_step, alpha, batch, down, across, m, n, k)
     _product(tasks, *args, *steps, scratch=tiles.SCRATCH_BYTES)
     return out
+
+
+def _declines(a: np.ndarray, b: np.ndarray) -> bool:
+    return a.size * b.shape[-1] < _LEAST_WORK or a.dtype not in FLOATS
+
+
+def _widened(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    element = wide(a.dtype)
+    if a.dtype is element:
+        return a, b
+    return tuple(  # type: ignore[return-value]
+        cast(each.mT, element).mT if each.strides[-2] < each.strides[-1] else cast(each, element)
+        for each in (a, b)
+    )
+
+
+@stands_in_for("Mm", "Bmm")
+def mm(a: np.ndarray, b: np.ndarray) -> Any:
+    return NotImplemented if _declines(a, b) else product(*_widened(a, b))
+
+
+@stands_in_for("Mv")
+def mv(a: np.ndarray, b: np.ndarray) -> Any:
+    result = mm(a, b[:, None])
+    return result if result is NotImplemented else result[:, 0]
+
+
+@stands_in_for("Addmm", "Baddbmm")
+def addmm(bias: np.ndarray, a: np.ndarray, b: np.ndarray, beta: float, alpha: float) -> Any:
+    if _declines(a, b):
+        return NotImplemented
+    a, b = _widened(a, b)
+    shape = (a.shape[-2], b.shape[-1])
+    if beta == 1 and bias.shape in (shape[1:], (1, shape[1]), shape):
+        return product(a, b, dense(bias, a.dtype), float(alpha))
+    result = product(a, b, None, float(alpha))
+    if beta != 0:
+        result += cast(bias, a.dtype) * beta
+    return result
