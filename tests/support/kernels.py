@@ -41,8 +41,10 @@ def outcome(library, function, arrays, dtype=None, backward=True):
     results = function(library, *inputs)
     results = list(results) if isinstance(results, (tuple, list)) else [results]
     if tracked := [result for result in results if result.requires_grad]:
-        seeds = [library.from_numpy(np.asarray(normal(*t.shape, seed=1))).to(t.dtype) for t in tracked]
-        results += library.autograd.grad(tracked, leaves, seeds)
+        seeds = [
+            library.from_numpy(np.asarray(normal(*t.shape, seed=1))).to(t.dtype) for t in tracked
+        ]
+        results += library.autograd.grad(tracked, leaves, seeds, materialize_grads=True)
     return [(str(t.dtype).partition(".")[2], t.detach().double().numpy()) for t in results]
 
 
@@ -60,7 +62,9 @@ def assert_like_torch(function, *arrays, uses, dtype=None, backward=True):
     with taken() as names:
         ours = outcome(tensorlab, function, arrays, dtype, backward)
     assert set(uses.split()) <= names
-    expected = outcome(torch, function, arrays, dtype, backward)
+    half = dtype in ("float16", "bfloat16")  # PyTorch keeps some sums in these, and drifts.
+    expected = outcome(torch, function, arrays, None if half else dtype, backward)
+    expected = [(dtype if half else own, values) for own, values in expected]
     _assert_close(ours, expected, _TOLERANCES.get(dtype, 2e-5))
 
 

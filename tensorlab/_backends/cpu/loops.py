@@ -168,7 +168,9 @@ class Loop:
         plan = self._plans.get(key) or self._remember(key, self._plan(how, result, operands))
         tasks = tasks_for(plan.size * self._cost)
         if plan.parts == 1:
-            plan.variant.run(tasks, (plan.table, None, how, 1, result.size, scale, result, *operands))
+            plan.variant.run(
+                tasks, (plan.table, None, how, 1, result.size, scale, result, *operands)
+            )
             return plan.variant
         partial = empty((plan.parts, *result.shape), _PARTIAL)
         sizes = (plan.parts, result.size)

@@ -23,4 +23,6 @@ def test_three_steps_agree_with_pytorch(name, options):
         return parameters
 
     arrays = normal(70, 33), normal(9, 40).T, normal(3), np.array(normal()), normal(0, 2)
-    assert_like_torch(train, *arrays, uses=f"{name.removesuffix('W').title()}Update", backward=False)
+    assert_like_torch(
+        train, *arrays, uses=f"{name.removesuffix('W').title()}Update", backward=False
+    )

@@ -47,13 +47,17 @@ def test_elementwise_losses(reduction):
 def test_softmax(dtype, dim):
     uses = "Softmax LogSoftmax SoftmaxBackward LogSoftmaxBackward"
     array = 3 * normal(5, 37, 21)
-    assert_like_torch(lambda t, a: (a.softmax(dim), a.log_softmax(dim)), array, uses=uses, dtype=dtype)
+    assert_like_torch(
+        lambda t, a: (a.softmax(dim), a.log_softmax(dim)), array, uses=uses, dtype=dtype
+    )
 
 
 def test_softmax_of_extreme_rows():
     a = normal(40, 19)
     a[0, 18], a[1, 2], a[2, 3], a[3], a[4, 0], a[5] = np.nan, np.inf, -np.inf, -np.inf, 1e30, -3e38
-    assert_like_reference(lambda t, a: (a.softmax(1), a.log_softmax(1)), a, uses="Softmax LogSoftmax")
+    assert_like_reference(
+        lambda t, a: (a.softmax(1), a.log_softmax(1)), a, uses="Softmax LogSoftmax"
+    )
 
 
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])

@@ -125,7 +125,9 @@ def _arena_calloc(context: Value, count: Value, size: Value) -> Value:
 def _arena_realloc(context: Value, old: Value, nbytes: Value) -> Value:
     books, new = _Books(context), Variable(0)
     for ours in cases(books.owns(old)):
-        new.set(books.fall_back(_MALLOC, nbytes) if ours else books.fall_back(_REALLOC, old, nbytes))
+        new.set(
+            books.fall_back(_MALLOC, nbytes) if ours else books.fall_back(_REALLOC, old, nbytes)
+        )
         if ours:
             with when(new != 0):
                 kept = smaller(nbytes, books.sizes[books.page_of(old)] * _PAGE)

@@ -83,7 +83,11 @@ class Kernel:
     def variant(self, args: Sequence[Any]) -> Variant:
         key = tuple(
             [
-                kind if (kind := type(arg)) in _NUMBERS else arg.dtype if kind is np.ndarray else arg
+                kind
+                if (kind := type(arg)) in _NUMBERS
+                else arg.dtype
+                if kind is np.ndarray
+                else arg
                 for arg in args
             ]
         )

@@ -115,7 +115,9 @@ def _correlate(
                 span = Span.upto(channel + at, outputs)
                 shift = None if bias is None else (bias + group * outputs)[span]
                 for i, row in enumerate(sums):
-                    block[Span((top + i) * width + at)] = row[j] if shift is None else row[j] + shift
+                    block[Span((top + i) * width + at)] = (
+                        row[j] if shift is None else row[j] + shift
+                    )
         target = out + ((slab * outputs + channel) * pixels + first)
         tiles.transpose(target, pixels, block, width, count, smaller(outputs - channel, width))
 

@@ -135,9 +135,7 @@ def layer_norm_backward(
     partial = empty((parts, 2, *x.shape[-count:]), rstd.dtype)
     given = (dense(grad), dense(x), dense_or_none(weight), dense_or_none(mean), dense(rstd))
     _normalise_backward(parts, out, partial, *given, rstd.size, x.size // rstd.size)
-    return [
-        partial[:, at - 1].sum(0) if at else out for at, needed in enumerate(needs) if needed
-    ]
+    return [partial[:, at - 1].sum(0) if at else out for at, needed in enumerate(needs) if needed]
 
 
 @stands_in_for("RmsNormBackward")

@@ -65,7 +65,9 @@ class _Bundle(NamedTuple):
     channel: Value
     planes: Value
 
-    def read(self, target: Pointer, source: Pointer, size: Value, first: Index | None = None) -> None:
+    def read(
+        self, target: Pointer, source: Pointer, size: Value, first: Index | None = None
+    ) -> None:
         start = source + (self.first if first is None else first) * size
         tiles.transpose(target, LANES, start, size, self.planes, size)
 
@@ -77,7 +79,9 @@ def _bundles(task: Task, batch: Value, channels: Value) -> Iterator[_Bundle]:
     across = ceil_div(channels, LANES)
     for unit in loop(*task.share(batch * across)):
         channel = unit % across * LANES
-        yield _Bundle(unit // across * channels + channel, channel, smaller(channels - channel, LANES))
+        yield _Bundle(
+            unit // across * channels + channel, channel, smaller(channels - channel, LANES)
+        )
 
 
 def _at(pixel: Index) -> Span:
@@ -217,7 +221,9 @@ def _spread(
         for pixel in loop(size + 1):
             plane[_at(pixel)] = 0
         for window in loop(windows):
-            share = given[_at(window)] if divisors is None else given[_at(window)] / divisors[window]
+            share = (
+                given[_at(window)] if divisors is None else given[_at(window)] / divisors[window]
+            )
             for tap in loop(taps):
                 at = _at(table[window * taps + tap])
                 plane[at] = fma(share, factors[_at(tap)], plane[at])
