@@ -71,7 +71,8 @@ class Cells:
     def _identify(self, info: Any) -> RunningCell:
         source, outer = info.raw_cell, self.running
         compiled = getattr(info, "transformed_cell", None) or source
-        file = self._shell.compile.get_code_name(source, compiled, self._next_count)
+        count = self._shell.execution_count if outer else self._next_count
+        file = self._shell.compile.get_code_name(source, compiled, count)
         cell_id = outer.id if outer else getattr(info, "cell_id", None)
         label = outer.label if outer else f"In[{self._next_count}]"
         dropped = len(list(takewhile(str.isspace, source.splitlines(keepends=True))))

@@ -71,13 +71,13 @@ def write_notebook(path, sources):
 
 
 class Lab:
-    """The JupyterLab page. Cells are those of the current notebook."""
+    """The JupyterLab page. It runs cells of the current notebook, and finds those of the first."""
 
     def __init__(self, page, server):
         self.page, self.server = page, server
         self.panel = page.locator("#tensorlab-panel")
         self.gauge = page.locator(".tl-gauge")
-        self.notebook = page.locator(".jp-NotebookPanel.jp-mod-current")
+        self.notebook = page.locator(".jp-NotebookPanel").first
 
     def open(self, name):
         self.page.goto(f"{self.server.url}/lab/tree/{name}?token={self.server.token}&reset")
@@ -93,7 +93,7 @@ class Lab:
         self.page.evaluate(script, [name, arguments])
 
     def cell(self, index):
-        return self.notebook.locator(f".jp-Cell[data-windowed-list-index='{index}']")
+        return self.notebook.locator(".jp-Cell").nth(index)
 
     def start(self, index):
         self.page.evaluate(
