@@ -15,9 +15,18 @@ from tensorlab._ops.creation.filled import (
     zeros_like,
 )
 from tensorlab._ops.creation.ranges import arange, linspace, logspace, tril_indices, triu_indices
+from tensorlab._ops.creation.windows import (
+    bartlett_window,
+    blackman_window,
+    hamming_window,
+    hann_window,
+    kaiser_window,
+)
 
 __all__ = [
     "arange",
+    "bartlett_window",
+    "blackman_window",
     "empty",
     "empty_like",
     "empty_permuted",
@@ -25,6 +34,9 @@ __all__ = [
     "eye",
     "full",
     "full_like",
+    "hamming_window",
+    "hann_window",
+    "kaiser_window",
     "linspace",
     "logspace",
     "ones",

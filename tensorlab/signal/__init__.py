@@ -1,0 +1,5 @@
+"""Signal processing."""
+
+from tensorlab.signal import windows
+
+__all__ = ["windows"]
