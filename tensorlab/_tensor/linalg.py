@@ -1,10 +1,15 @@
 """The methods of `Tensor` that come from `_ops/linalg`."""
 
-from tensorlab._ops.linalg import products
+from tensorlab._ops.linalg import contractions, products
 
 
 class LinalgMethods:
     __slots__ = ()
+
+    cross = contractions.cross
+    inner = contractions.inner
+    kron = contractions.kron
+    trace = contractions.trace
 
     addbmm = products.addbmm
     addbmm_ = products.addbmm_

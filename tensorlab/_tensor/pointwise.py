@@ -11,6 +11,7 @@ from tensorlab._ops.pointwise import (
     powers,
     rounding,
     selection,
+    transcendental,
     trigonometry,
 )
 
@@ -214,6 +215,27 @@ class PointwiseMethods:
     nan_to_num = selection.nan_to_num
     nan_to_num_ = selection.nan_to_num_
     where = selection.where_method
+
+    digamma = transcendental.digamma
+    digamma_ = transcendental.digamma_
+    erf = transcendental.erf
+    erf_ = transcendental.erf_
+    erfc = transcendental.erfc
+    erfc_ = transcendental.erfc_
+    erfinv = transcendental.erfinv
+    erfinv_ = transcendental.erfinv_
+    i0 = transcendental.i0
+    i0_ = transcendental.i0_
+    igamma = transcendental.igamma
+    igamma_ = transcendental.igamma_
+    igammac = transcendental.igammac
+    igammac_ = transcendental.igammac_
+    lgamma = transcendental.lgamma
+    lgamma_ = transcendental.lgamma_
+    mvlgamma = transcendental.mvlgamma
+    mvlgamma_ = transcendental.mvlgamma_
+    polygamma = transcendental.polygamma_method
+    polygamma_ = transcendental.polygamma_
 
     acos = trigonometry.acos
     acos_ = trigonometry.acos_

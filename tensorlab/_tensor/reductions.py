@@ -1,6 +1,6 @@
 """The methods of `Tensor` that come from `_ops/reductions`."""
 
-from tensorlab._ops.reductions import extremes, sums, truth
+from tensorlab._ops.reductions import extremes, moments, norms, scans, sums, truth
 
 
 class ReductionMethods:
@@ -13,6 +13,23 @@ class ReductionMethods:
     argmin = extremes.argmin
     max = extremes.max
     min = extremes.min
+
+    corrcoef = moments.corrcoef
+    cov = moments.cov
+    std = moments.std
+    var = moments.var
+
+    dist = norms.dist
+    renorm = norms.renorm
+    renorm_ = norms.renorm_
+
+    cummax = scans.cummax
+    cummin = scans.cummin
+    cumprod = scans.cumprod
+    cumprod_ = scans.cumprod_
+    cumsum = scans.cumsum
+    cumsum_ = scans.cumsum_
+    logcumsumexp = scans.logcumsumexp
 
     logsumexp = sums.logsumexp
     mean = sums.mean

@@ -1,5 +1,7 @@
 """Products of matrices and tensors, and the linear algebra of the top-level namespace."""
 
+from tensorlab._ops.linalg.contractions import *
+from tensorlab._ops.linalg.distances import *
 from tensorlab._ops.linalg.products import *
 
 __all__ = [
@@ -10,11 +12,19 @@ __all__ = [
     "addr",
     "baddbmm",
     "bmm",
+    "cdist",
+    "chain_matmul",
+    "cross",
     "dot",
+    "einsum",
     "ger",
+    "inner",
+    "kron",
     "matmul",
     "mm",
     "mv",
     "outer",
+    "tensordot",
+    "trace",
     "vdot",
 ]

@@ -10,6 +10,7 @@ from tensorlab._ops.pointwise.parts import *
 from tensorlab._ops.pointwise.powers import *
 from tensorlab._ops.pointwise.rounding import *
 from tensorlab._ops.pointwise.selection import *
+from tensorlab._ops.pointwise.transcendental import *
 from tensorlab._ops.pointwise.trigonometry import *
 
 __all__ = [
@@ -73,9 +74,15 @@ __all__ = [
     "cosh_",
     "deg2rad",
     "deg2rad_",
+    "digamma",
     "div",
     "divide",
     "eq",
+    "erf",
+    "erf_",
+    "erfc",
+    "erfc_",
+    "erfinv",
     "exp",
     "exp2",
     "exp2_",
@@ -102,6 +109,10 @@ __all__ = [
     "gt",
     "heaviside",
     "hypot",
+    "i0",
+    "i0_",
+    "igamma",
+    "igammac",
     "imag",
     "is_conj",
     "is_neg",
@@ -120,6 +131,7 @@ __all__ = [
     "lerp",
     "less",
     "less_equal",
+    "lgamma",
     "log",
     "log10",
     "log10_",
@@ -142,6 +154,7 @@ __all__ = [
     "minimum",
     "mul",
     "multiply",
+    "mvlgamma",
     "nan_to_num",
     "nan_to_num_",
     "ne",
@@ -152,6 +165,7 @@ __all__ = [
     "nextafter",
     "not_equal",
     "polar",
+    "polygamma",
     "positive",
     "pow",
     "rad2deg",

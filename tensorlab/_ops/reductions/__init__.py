@@ -1,6 +1,9 @@
 """Ops that combine the elements along some dimensions."""
 
 from tensorlab._ops.reductions.extremes import *
+from tensorlab._ops.reductions.moments import *
+from tensorlab._ops.reductions.norms import *
+from tensorlab._ops.reductions.scans import *
 from tensorlab._ops.reductions.sums import *
 from tensorlab._ops.reductions.truth import *
 
@@ -13,8 +16,16 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
+    "corrcoef",
     "count_nonzero",
+    "cov",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
+    "dist",
     "equal",
+    "logcumsumexp",
     "logsumexp",
     "max",
     "mean",
@@ -22,5 +33,10 @@ __all__ = [
     "nanmean",
     "nansum",
     "prod",
+    "renorm",
+    "std",
+    "std_mean",
     "sum",
+    "var",
+    "var_mean",
 ]

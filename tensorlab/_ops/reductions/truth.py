@@ -81,3 +81,18 @@ def allclose(
     """Whether `isclose` holds everywhere."""
     expect_tensor(input, "allclose")
     return bool(all(input.isclose(other, rtol, atol, equal_nan)))
+
+
+class Require(Primitive):
+    @staticmethod
+    def rule(holds: Tensor, message: str) -> list[Spec]:
+        return []
+
+    @staticmethod
+    def forward(xp: ArrayModule, holds: Mask, message: str) -> None:
+        xp.require(holds, message)
+
+
+def require(holds: Tensor, message: str) -> None:
+    """Check values with no wait for a GPU, and not at all where there is no data."""
+    apply(Require, holds, message)

@@ -1,0 +1,48 @@
+"""Distances between two sets of points."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from tensorlab._core.operands import expect_tensor
+from tensorlab._ops.reductions.norms import vector_norm
+
+if TYPE_CHECKING:
+    from tensorlab._tensor import Tensor
+
+
+# How many points a set may have before Euclidean distances come from a matrix product.
+_DIRECT_UP_TO = {
+    "use_mm_for_euclid_dist_if_necessary": 25,
+    "use_mm_for_euclid_dist": -1,
+    "donot_use_mm_for_euclid_dist": math.inf,
+}
+
+
+def cdist(
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
+) -> Tensor:
+    """The `p`-norm distance from each row of `x1` to each row of `x2`."""
+    expect_tensor(x1, "cdist", "x1")
+    expect_tensor(x2, "cdist", "x2")
+    if compute_mode not in _DIRECT_UP_TO:
+        raise ValueError(
+            f"cdist: compute_mode must be one of {list(_DIRECT_UP_TO)}, got {compute_mode!r}"
+        )
+    if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
+        raise RuntimeError(
+            f"cdist needs matrices with the same number of columns, got {list(x1.shape)} and {list(x2.shape)}"
+        )
+    if p < 0 or not (x1.is_floating_point() and x2.is_floating_point()):
+        raise RuntimeError(
+            f"cdist needs p >= 0 and floating-point dtypes, got {p}, {x1.dtype} and {x2.dtype}"
+        )
+    if p != 2 or max(x1.shape[-2], x2.shape[-2]) <= _DIRECT_UP_TO[compute_mode]:
+        return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p if x1.shape[-1] else 1, -1)
+    squared = (x1 * x1).sum(-1, True) + (x2 * x2).sum(-1).unsqueeze(-2) - 2 * (x1 @ x2.mT)
+    touching = squared <= 0  # The root has no slope there.
+    return squared.masked_fill(touching, 1).sqrt().masked_fill(touching, 0)

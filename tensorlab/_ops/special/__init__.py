@@ -1,0 +1,1 @@
+"""The ops of `tensorlab.special` that have no name in the top-level namespace."""
