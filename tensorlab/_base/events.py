@@ -215,7 +215,7 @@ class NodeRun(Event):
 
 @dataclass(slots=True)
 class NodeReleased(Event):
-    """A node let go of what it saved."""
+    """A node that had saved something let go of it."""
 
     node: int
 

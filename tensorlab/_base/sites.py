@@ -29,19 +29,23 @@ def is_users_file(file: str) -> bool:
     return not (file.startswith(_NOT_THE_USERS) or _INSTALLED[0] in file or _INSTALLED[1] in file)
 
 
-def user_site() -> Site:
-    """The innermost frame of the user's own; failing that, the innermost that is not ours."""
-    frame: FrameType | None = sys._getframe(1)
+def user_site(depth: int = 1) -> Site:
+    """The innermost frame of the user's own; failing that, the innermost that is not ours.
+
+    The search starts `depth` frames up, which saves time where those are known to be ours.
+    """
+    frame: FrameType | None = sys._getframe(depth)
     while frame is not None:
         try:
             sites = _sites[id(frame.f_code)]
         except KeyError:
             sites = _learn(frame.f_code)
         if sites is not None:
-            site = sites.get(frame.f_lasti)
-            if site is None:
+            try:
+                return sites[frame.f_lasti]
+            except KeyError:
                 site = sites[frame.f_lasti] = Site(frame.f_code.co_filename, frame.f_lineno or 0)
-            return site
+                return site
         frame = frame.f_back
     frame = sys._getframe(1)
     while frame is not None and frame.f_code.co_filename.startswith(PACKAGE):

@@ -82,13 +82,14 @@ def saved_by(node: Node) -> tuple[Saved, ...]:
 def describe_node(
     node: Node, device: str, shape: tuple[int, ...], scopes: tuple[Scope, ...], site: Site
 ) -> NodeMade:
-    inputs = tuple([edge[0]._sequence for edge in node._edges if edge is not None])
-    leaf = None if node._edges else getattr(node, "variable", None)
-    if leaf is None:
-        name, saved, leaf_id = node.name(), saved_by(node), 0
-    else:
-        name, saved, leaf_id = "AccumulateGrad", (), id_of(leaf)
-    return NodeMade(node._sequence, name, device, shape, inputs, saved, scopes, site, leaf_id)
+    inputs: tuple[int, ...] = ()
+    for edge in node._edges:
+        if edge is not None:
+            inputs += (edge[0]._sequence,)
+    if not inputs and (leaf := getattr(node, "variable", None)) is not None:
+        name = "AccumulateGrad"
+        return NodeMade(node._sequence, name, device, shape, (), (), scopes, site, id_of(leaf))
+    return NodeMade(node._sequence, node.name(), device, shape, inputs, saved_by(node), scopes, site)
 
 
 class NodeWatch(weakref.ref["Node"]):

@@ -53,6 +53,7 @@ class _Thread(threading.local):
         self.scopes: tuple[Scope, ...] = ()
         self.paths: dict[int, str] = {}  # Of the outermost running module's parts, by `id`.
         self.calls: list[int] = []
+        self.backward: Site | None = None  # The line of the outermost backward call.
         self.copy: tuple[bool, bool] | None = None  # `Sync.reads` and `.bulk`, for a copy's wait.
         self.broadcast: tuple[int, events.Broadcast] | None = None  # Waits for the result's node.
 
@@ -91,8 +92,10 @@ def follow_cards() -> None:
 def allocated(entry: Entry) -> None:
     """A storage entered the ledger, before its kernel ran."""
     if entry.backend.is_gpu:
-        forward = _forward_site()
-        entry.site = Note(next_id(), "", forward if forward and forward.line else user_site())
+        node = modes.running_node
+        site = user_site(4) if node is None or node._site in (None, UNKNOWN) else node._site
+        storage: Any = entry()
+        storage.note = entry.site = Note(next_id(), "", site)
         follow_cards()
         bus.emit(allocation_of(entry))
 
@@ -122,9 +125,11 @@ def kernel(
     op: str, backend: Backend, args: Sequence[Any], results: Sequence[Tensor], span: Span | None
 ) -> None:
     """A primitive ran. Its node, if it gets one, comes afterwards."""
-    site = user_site()
     node = modes.running_node
-    forward = None if node is None else node._site or UNKNOWN
+    if node is None:
+        site, forward = user_site(3), None
+    else:
+        site, forward = _thread.backward or user_site(), node._site or UNKNOWN
     event = Kernel(op, backend.label, site, get_ident(), span, forward)
     for listener in bus.listeners:
         listener(event)
@@ -137,17 +142,18 @@ def kernel(
         elif not (note := note_on(storage)).op:
             note.op = op
         if node is None and result._data.ndim > 1:
-            _look_at_shapes(op, args, result, site)
+            shape = result._data.shape
+            if shape[-1] == 1:
+                probes.mark_added_axis(op, args, result)
+            elif shape[-1] == shape[-2]:
+                _look_for_broadcast(op, args, result, site)
     if wishes.values:
         for found in probes.non_finite(op, args, results, site, forward):
             bus.emit(found)
 
 
-def _look_at_shapes(op: str, args: Sequence[Any], result: Tensor, site: Site) -> None:
-    shape = result._data.shape
-    if shape[-1] == 1:
-        probes.mark_added_axis(op, args, result)
-    elif shape[-1] == shape[-2] and len(args) > 1 and all(map(probes.is_tensor, args[:2])):
+def _look_for_broadcast(op: str, args: Sequence[Any], result: Tensor, site: Site) -> None:
+    if len(args) > 1 and all(map(probes.is_tensor, args[:2])):
         a, b = args[:2]
         if probes.silently_broadcast(a, b) or probes.silently_broadcast(b, a):
             event = events.Broadcast(op, (a._data.shape, b._data.shape), 0, site)
@@ -227,20 +233,21 @@ def node_made(node: Node, results: Sequence[Tensor]) -> None:
     """A node joined the graph."""
     if dead_nodes:
         bury_nodes()
-    output = results[0] if results else getattr(node, "variable", None)
-    if not results and output is not None and _is_parameter(output):
-        take_role(output, "parameter")
     for edge in node._edges:
         if edge is not None and edge[0]._site is None:
             _announce_unseen(edge)
-    if not probes.is_tensor(output):
-        output = next(filter(probes.is_tensor, results), None)
-    if output is None:
-        _announce(node, "cpu", (), _thread.scopes, user_site())
+    thread = _thread
+    for output in results or (getattr(node, "variable", None),):
+        if output is not None and hasattr(output, "_storage"):
+            break
+    else:
+        _announce(node, "cpu", (), thread.scopes, user_site())
         return
-    _announce(node, output._storage.backend.label, output._data.shape, _thread.scopes, user_site())
-    if (waiting := _thread.broadcast) is not None and results:
-        _thread.broadcast = None
+    if not results and _is_parameter(output):
+        take_role(output, "parameter")
+    _announce(node, output._storage.backend.label, output._data.shape, thread.scopes, user_site(3))
+    if (waiting := thread.broadcast) is not None and results:
+        thread.broadcast = None
         if waiting[0] == note_on(output._storage).id:
             waiting[1].node = node._sequence
             bus.emit(waiting[1])
@@ -300,8 +307,10 @@ def backward_started(roots: Sequence[Tensor], create_graph: bool) -> None:
     finite = None
     if wishes.values or all(map(probes.is_on_host, roots)):
         finite = not any(map(probes.worst_value, roots))
-    if wishes.norms and modes.running_node is None:
-        sampler.start()
+    if modes.running_node is None:
+        _thread.backward = user_site()
+        if wishes.norms:
+            sampler.start()
     nodes = tuple(edge[0]._sequence for edge in edges)
     losses = tuple(note_on(root._storage).id for root in roots)
     bus.emit(events.BackwardStarted(nodes, losses, user_site(), finite, create_graph))
@@ -314,7 +323,9 @@ def node_run(node: Node, grads: Sequence[Tensor | None], results: Sequence[Tenso
 
 def node_released(node: Node) -> None:
     """A node let go of what it had saved."""
-    bus.emit(events.NodeReleased(node._sequence))
+    watch = watched_nodes.get(node._sequence)
+    if watch is not None and watch.made.saved:
+        bus.emit(events.NodeReleased(node._sequence))
 
 
 def backward_ended() -> None:

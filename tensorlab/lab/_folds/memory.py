@@ -25,6 +25,10 @@ class Sample(NamedTuple):
     by_kind: tuple[int, ...]  # In the order of KINDS.
 
 
+def _in_order(a: Sample, b: Sample) -> list[Sample]:
+    return [a] if a is b else [a, b] if a.tick < b.tick else [b, a]
+
+
 @dataclass(slots=True)
 class Block:
     storage: int
@@ -78,7 +82,7 @@ class DeviceMemory:
 
     def timeline(self, now: int) -> list[Sample]:
         """The samples so far, ending with the present."""
-        unfinished = sorted({self.low, self.high}) if self.low and self.high else []
+        unfinished = _in_order(self.low, self.high) if self.low and self.high else []
         return [*self.samples, *unfinished, self._sample(now)]
 
     def reclassify(self, block: Block, kind: int) -> None:
@@ -87,6 +91,10 @@ class DeviceMemory:
         block.kind = kind
 
     def changed(self, tick: int) -> None:
+        if self.stride == 1:
+            self.samples.append(self._sample(tick))
+            self.thin()
+            return
         if self.low is None or self.high is None:
             self.low = self.high = self._sample(tick)
         elif self.allocated > self.high.allocated:
@@ -95,7 +103,7 @@ class DeviceMemory:
             self.low = self._sample(tick)
         self.changes += 1
         if self.changes >= self.stride:
-            self.samples += sorted({self.low, self.high})
+            self.samples += _in_order(self.low, self.high)
             self.low = self.high = None
             self.changes = 0
             self.thin()
@@ -110,7 +118,7 @@ class DeviceMemory:
         kept: list[Sample] = []
         for start in range(0, len(self.samples), 4):
             group = sorted(self.samples[start : start + 4], key=lambda sample: sample.allocated)
-            kept += sorted({group[0], group[-1]})
+            kept += _in_order(group[0], group[-1])
         self.samples = kept
         self.stride = max(4, self.stride * 2)
 

@@ -64,7 +64,13 @@ class Totals:
         if total is None:
             site = event.site if len(self.kernels) < MOST_ROWS else OTHER_LINES
             total = self.kernels.setdefault((event.op, event.device, site), Total())
-        self._count(total, event)
+        span = event.span
+        if span is None or span.seconds is None or not total.count:
+            self._count(total, event)
+        else:  # The usual case, written out: this runs for every op.
+            total.count += 1
+            total.seconds += span.seconds
+            self.timeline.append(event)
 
     def fusion(self, event: Fused) -> None:
         if event.site in self.fused or len(self.fused) < MOST_FUSED:
