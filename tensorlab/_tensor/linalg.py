@@ -1,10 +1,31 @@
 """The methods of `Tensor` that come from `_ops/linalg`."""
 
-from tensorlab._ops.linalg import contractions, products
+from tensorlab._ops.fft import short_time
+from tensorlab._ops.linalg import classic, contractions, products
 
 
 class LinalgMethods:
     __slots__ = ()
+
+    cholesky = classic.cholesky
+    cholesky_inverse = classic.cholesky_inverse
+    cholesky_solve = classic.cholesky_solve
+    det = classic.det
+    geqrf = classic.geqrf
+    inverse = classic.inverse
+    logdet = classic.logdet
+    lu = classic.lu
+    lu_solve = classic.lu_solve
+    matrix_exp = classic.matrix_exp
+    matrix_power = classic.matrix_power
+    norm = classic.norm
+    orgqr = classic.orgqr
+    ormqr = classic.ormqr
+    pinverse = classic.pinverse
+    qr = classic.qr
+    slogdet = classic.slogdet
+    svd = classic.svd
+    triangular_solve = classic.triangular_solve
 
     cross = contractions.cross
     inner = contractions.inner
@@ -29,3 +50,6 @@ class LinalgMethods:
     mv = products.mv
     outer = products.outer
     vdot = products.vdot
+
+    istft = short_time.istft
+    stft = short_time.stft

@@ -1,10 +1,12 @@
 """The methods of `Tensor` that come from `_ops/reductions`."""
 
-from tensorlab._ops.reductions import extremes, moments, norms, scans, sums, truth
+from tensorlab._ops.reductions import calculus, extremes, moments, norms, scans, sums, truth
 
 
 class ReductionMethods:
     __slots__ = ()
+
+    diff = calculus.diff
 
     amax = extremes.amax
     amin = extremes.amin

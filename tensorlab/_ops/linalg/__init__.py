@@ -1,5 +1,7 @@
 """Products of matrices and tensors, and the linear algebra of the top-level namespace."""
 
+from tensorlab._ops.fft.short_time import istft, stft
+from tensorlab._ops.linalg.classic import *
 from tensorlab._ops.linalg.contractions import *
 from tensorlab._ops.linalg.distances import *
 from tensorlab._ops.linalg.products import *
@@ -14,17 +16,40 @@ __all__ = [
     "bmm",
     "cdist",
     "chain_matmul",
+    "cholesky",
+    "cholesky_inverse",
+    "cholesky_solve",
     "cross",
+    "det",
     "dot",
     "einsum",
+    "geqrf",
     "ger",
     "inner",
+    "inverse",
+    "istft",
     "kron",
+    "logdet",
+    "lu",
+    "lu_solve",
+    "lu_unpack",
     "matmul",
+    "matrix_exp",
+    "matrix_power",
     "mm",
     "mv",
+    "norm",
+    "orgqr",
+    "ormqr",
     "outer",
+    "pinverse",
+    "qr",
+    "slogdet",
+    "stft",
+    "svd",
     "tensordot",
     "trace",
+    "triangular_solve",
+    "vander",
     "vdot",
 ]

@@ -1,5 +1,6 @@
 """Ops that combine the elements along some dimensions."""
 
+from tensorlab._ops.reductions.calculus import *
 from tensorlab._ops.reductions.extremes import *
 from tensorlab._ops.reductions.moments import *
 from tensorlab._ops.reductions.norms import *
@@ -23,8 +24,11 @@ __all__ = [
     "cummin",
     "cumprod",
     "cumsum",
+    "cumulative_trapezoid",
+    "diff",
     "dist",
     "equal",
+    "gradient",
     "logcumsumexp",
     "logsumexp",
     "max",
@@ -37,6 +41,8 @@ __all__ = [
     "std",
     "std_mean",
     "sum",
+    "trapezoid",
+    "trapz",
     "var",
     "var_mean",
 ]
