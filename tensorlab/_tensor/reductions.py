@@ -39,7 +39,6 @@ class ReductionMethods:
     nansum = sums.nansum
     prod = sums.prod
     sum = sums.sum
-    sum_to_size = sums.sum_to_size
 
     all = truth.all
     allclose = truth.allclose

@@ -152,7 +152,8 @@ def lstsq(
         rcond = dtypes.finfo(a.dtype).eps
     solution = pinv(input, rcond) @ b
     real, (rows, columns) = a.dtype.to_real(), a.shape[-2:]
-    residuals, rank, sizes = (a.new_empty(0, dtype=each) for each in (real, dtypes.int64, real))
+    rank, sizes = a.new_empty(0, dtype=dtypes.int64), a.new_empty(0, dtype=real)
+    residuals = solution.flatten()[:0].abs()  # Even when empty, it has a history.
     if driver != "gels":
         found = svdvals(a.detach())
         rank = _count_above(found, *_tolerances("linalg.lstsq", a, None, rcond))

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base import dtypes
-from tensorlab._base.shapes import Shape, as_ints
+from tensorlab._base.shapes import Shape
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.primitive import Primitive, Spec
@@ -57,21 +56,6 @@ def sum(
     dims = reduced_dims(input, dim, "sum")
     input, dtype = accumulated(input, dtype)
     return apply(Sum if dim is None else SumDims, input, dims, keepdim, dtype)
-
-
-def sum_to_size(input: Tensor, *sizes: int | Sequence[int], size: Sequence[int] = ()) -> Tensor:
-    """Undo a broadcast by summing; `size` must broadcast to the input's shape."""
-    shape, target = input.shape, as_ints(sizes or size)
-    if shape == target:
-        return input
-    lead = len(shape) - len(target)
-    if lead < 0 or any(size not in (1, shape[dim]) for dim, size in enumerate(target, lead)):
-        raise RuntimeError(
-            f"sum_to_size: size {list(target)} is not expandable to size {list(shape)}"
-        )
-    inner = [dim for dim, size in enumerate(target, lead) if size != shape[dim]]
-    total = apply(SumDims, input, (*range(lead), *inner), bool(inner), accumulated(input, None)[1])
-    return total.view(target) if lead and inner else total
 
 
 class Mean(Primitive):
