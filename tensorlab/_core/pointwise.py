@@ -52,7 +52,8 @@ class Pointwise(Primitive):
     host_scalars = elementwise = True
 
     promoted: ClassVar[list[int]]
-    quick: ClassVar[dict[dtype, dtype]]  # Operand to result, where `forward` needs no help.
+    # For each dtype that `forward` needs no help with: the result's, and the later operands' places.
+    quick: ClassVar[dict[dtype, tuple[dtype, list[int]]]]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -60,11 +61,12 @@ class Pointwise(Primitive):
             return
         cls.promoted = cls.positions(cls.annotated("Array"), len(cls.parameters))
         cls.quick = {}
-        if getattr(cls.rule, "__func__", None) is vars(Pointwise)["rule"].__func__:
+        shares_rule = getattr(cls.rule, "__func__", None) is vars(Pointwise)["rule"].__func__
+        if shares_rule and cls.promoted[:1] == [0] and not cls.annotated("Mask"):
             for each in (dtypes.float32, dtypes.float64, dtypes.int64, dtypes.bool_):
                 widened = cls.promotion is Promotion.TO_FLOAT and not each.is_floating_point
                 if each._kind in cls.accepts and not widened:
-                    cls.quick[each] = cls.result_dtype(each)
+                    cls.quick[each] = cls.result_dtype(each), cls.promoted[1:]
 
     @classmethod
     def result_dtype(cls, compute: dtype) -> dtype:
@@ -131,13 +133,22 @@ def pointwise(op: type[Pointwise], *args: Any) -> Tensor:
     Anything unusual, an error included, starts again on the general path.
     """
     first = args[0]
-    if modes.interceptors or not isinstance(first, TensorBase):
+    try:
+        element, x, tracked = first._dtype, first._data, first._tracked
+        result_dtype, others = op.quick[element]
+    except (AttributeError, KeyError):
+        others = None
+    if (
+        others is None
+        or type(x) is not _ndarray
+        or x.size >= SMALL
+        or first._storage.backend is not HOST
+        or modes.interceptors
+    ):
         return apply(op, *args)
-    element, tracked, arrays = first._dtype, False, [*args]
-    result_dtype = op.quick.get(element)
-    if result_dtype is None or op.promoted[0]:
-        return apply(op, *args)
-    for at in op.promoted:
+    arrays = [_XP, *args]
+    arrays[1] = x
+    for at in others:
         operand = args[at]
         kind = type(operand)
         if kind is float or kind is int:
@@ -150,22 +161,22 @@ def pointwise(op: type[Pointwise], *args: Any) -> Tensor:
             and type(data := operand._data) is _ndarray
             and data.size < SMALL
         ):
-            arrays[at] = data
+            arrays[at + 1] = data
             if operand._tracked:
                 tracked = True
         else:
             return apply(op, *args)
     started = bus.active and perf_counter()
     try:
-        array = quiet.copy().run(op.forward, _XP, *arrays)
+        array = quiet.copy().run(op.forward, *arrays)
         if type(array) is not _ndarray:
             array = np.array(array)
     except Exception:
-        array = None
-    if array is None or array.dtype is not result_dtype._numpy or array.base is not None:
+        array = x
+    if array is x or array.dtype is not result_dtype._numpy or array.base is not None:
         return apply(op, *args)
-    for data in arrays:
-        if data is array:
+    for at in others:
+        if array is arrays[at + 1]:
             return apply(op, *args)
 
     # `adopt`, written out: calls are most of the cost at this size.

@@ -32,10 +32,12 @@ class Saved:
                 "inference mode first, or use no_grad() instead of inference_mode()."
             )
         self.output = output
-        self.edge: Edge | None = history_of(tensor) if output is None and tensor._tracked else None
-        is_leaf = tensor._leaf is not None and self.edge is None and output is None
+        edge, is_leaf = None, False
+        if output is None and tensor._tracked:
+            edge = tensor._edge if tensor._view is None else history_of(tensor)
+            is_leaf = edge is None and tensor._leaf is not None
+        self.edge: Edge | None = edge
         self.tensor: Tensor | None = tensor if is_leaf else alias(tensor)
-        self.unpack_hook: Any = None
         if modes.saved_tensor_hooks:
             self._pack(tensor, is_leaf)
 

@@ -12,6 +12,7 @@ from tensorlab._backends.array_module import Array
 from tensorlab._backends.hollow import Hollow
 from tensorlab._backends.interface import Backend
 from tensorlab._base.bus import bus
+from tensorlab._base.errors import OutOfMemoryError
 from tensorlab._base.modes import modes
 from tensorlab._core import reporting
 
@@ -75,7 +76,12 @@ def enter(storage: Storage) -> Entry:
         entry = Entry(storage, _dead.append)
         entry.id, entry.backend, entry.nbytes = next(_ids), storage.backend, storage.nbytes
         entry.site = None
-        entry.block = entry.backend.claim(entry.nbytes)
+        try:
+            entry.block = entry.backend.claim(entry.nbytes)
+        except OutOfMemoryError as error:
+            if bus.active:
+                reporting.failed(error, "out-of-memory", "", ())
+            raise
         ledger[entry.id] = storage.entry = entry
         if bus.active:
             reporting.allocated(entry)

@@ -121,8 +121,13 @@ def out_of_host_memory(nbytes: int) -> RuntimeError:
 
 def alias(tensor: Tensor) -> Tensor:
     """The same memory and version counter, with no history."""
-    twin = wrap(tensor._data, tensor._dtype, tensor._storage)
+    twin = _blank(constructor.tensor_class)  # Not through `wrap`: every saved tensor comes here.
+    twin._data = tensor._data
+    twin._dtype = tensor._dtype
+    twin._storage = tensor._storage
     twin._counter = tensor._counter
+    twin._edge = None
+    twin._tracked = False
     if tensor._offset:
         twin._offset = tensor._offset
     return twin

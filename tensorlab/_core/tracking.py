@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 Fetch = Callable[[Sequence[Any], Sequence[Any]], Any]  # From the arguments and the results.
 
+_MAX_CACHED_ARGUMENTS = 16  # A variadic op could otherwise collect plans without end.
+_blank = object.__new__
+
 _DETAILS: dict[str, Callable[[Any], Any]] = {
     "shape": lambda tensor: tensor._data.shape,
     "strides": strides_of,
@@ -42,7 +45,9 @@ class Plan:
             for slot, position in enumerate(differentiable_positions(op, count)):
                 if needs[slot]:
                     self._add_call(slot, op.parameters[position])
-        self.fetches = [self._fetcher(name) for name in self.names]
+        # A plain argument, which is what most formulas mention, is fetched by its position.
+        plain = op.parameters[: len(op.parameters) - op.variadic]
+        self.fetches = [plain.index(n) if n in plain else self._fetcher(n) for n in self.names]
         self.saved_positions = op.positions(self.names, count)
         tensors = {*op.annotated("Array", "Index", "Mask"), *(op.outputs or ()), *op.extras}
         self.saves_tensors = not tensors.isdisjoint(self.names)
@@ -72,17 +77,15 @@ class Plan:
             return lambda args, results: SavedList(
                 [read(arg) if isinstance(arg, TensorBase) else arg for arg in args[at:]]
             )
-        if read is not Saved:  # A number or None has no shape: it gives None.
-            return lambda args, results: (
-                read(args[at]) if isinstance(args[at], TensorBase) else None
-            )
-        return lambda args, results: (
-            read(args[at]) if isinstance(args[at], TensorBase) else args[at]
-        )
+        # A number or None has no shape, and gives None.
+        return lambda args, results: read(args[at]) if isinstance(args[at], TensorBase) else None
 
 
 class SavedList(list[Any]):
     """What was kept of a variadic parameter."""
+
+    def unpacked(self, unpack: Callable[[Saved, Node], Tensor], node: Node) -> list[Any]:
+        return [unpack(item, node) if type(item) is Saved else item for item in self]
 
 
 def _missing(op: type[Primitive], parameter: str) -> Callable[..., Any]:
@@ -103,19 +106,19 @@ class PrimitiveNode(Node):
     _output_specs: list[Any]  # With several outputs: what zeros for each would look like.
 
     def _run(self, grads: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
+        # Loops, here and in `track`: before Python 3.12 each comprehension costs a call.
         plan, saved = self._plan, self._saved
         if saved is None:
             raise already_freed(self)
         if plan.saves_tensors:
             unpack = Saved.unpack_with_history if modes.grad_enabled else Saved.unpack
-            saved = [
-                unpack(each, self)
-                if type(each) is Saved
-                else [unpack(item, self) if type(item) is Saved else item for item in each]
-                if type(each) is SavedList
-                else each
-                for each in saved
-            ]
+            kept, saved = saved, []
+            for each in kept:
+                if type(each) is Saved:
+                    each = unpack(each, self)
+                elif type(each) is SavedList:
+                    each = each.unpacked(unpack, self)
+                saved.append(each)
         grad: Any = grads[0]
         if not plan.one_output:
             grad = zero_filled(grads, self._output_specs) if plan.op.zero_fills else grads
@@ -129,7 +132,7 @@ class PrimitiveNode(Node):
                 elif len(picks) == 1:
                     results[slot] = formula(grad, saved[picks[0]])
                 else:
-                    results[slot] = formula(grad, *[saved[pick] for pick in picks])
+                    results[slot] = formula(grad, *map(saved.__getitem__, picks))
         return results
 
     def _release(self) -> None:
@@ -163,7 +166,6 @@ def _node_class(name: str) -> type[PrimitiveNode]:
     return type(name, (PrimitiveNode,), {"__slots__": (), "__module__": "tensorlab.autograd"})
 
 
-@cache
 def differentiable_positions(op: type[Primitive], count: int) -> list[int]:
     names = [name for name in op.annotated("Array") if name not in op.no_gradient + op.mutates]
     return op.positions(names, count)
@@ -171,42 +173,55 @@ def differentiable_positions(op: type[Primitive], count: int) -> list[int]:
 
 def plan_for(op: type[Primitive], args: Sequence[Any]) -> tuple[Plan | None, list[Edge | None]]:
     """The inputs' edges, and the plan for them; no plan if none of them needs a gradient."""
-    edges: list[Edge | None] = []
-    key = count = len(args)  # Below the count, one bit for each input.
-    for position in differentiable_positions(op, count):
-        arg = args[position]
-        edge = edge_of(arg) if isinstance(arg, TensorBase) and arg._tracked else None
-        edges.append(edge)
-        key += key + (edge is not None)
     try:
-        return op.plans[key, count], edges
+        positions, plans = op.plans[len(args)]
     except KeyError:
-        needs = tuple(edge is not None for edge in edges)
-        plan = Plan(op, count, needs) if any(needs) else None
-        if len(op.plans) < 256:  # A variadic op could otherwise collect them without end.
-            op.plans[key, count] = plan
-        return plan, edges
+        positions, plans = differentiable_positions(op, len(args)), {0: None}
+        if len(args) <= _MAX_CACHED_ARGUMENTS:
+            op.plans[len(args)] = positions, plans
+    edges: list[Edge | None] = []
+    needs = 0  # One bit for each input.
+    for position in positions:
+        arg, edge = args[position], None
+        if isinstance(arg, TensorBase) and arg._tracked:
+            edge = arg._edge
+            if edge is None or arg._view is not None:
+                edge = edge_of(arg)
+        edges.append(edge)
+        needs += needs if edge is None else needs + 1
+    if needs not in plans:
+        plans[needs] = Plan(op, len(args), tuple(map(bool, edges)))
+    return plans[needs], edges
 
 
 def track(op: type[Primitive], args: Sequence[Any], results: Sequence[Tensor]) -> None:
     """Give the results a node, if an input needs a gradient. Grad mode must be on."""
     first = results[0]
-    if first._dtype._kind < FLOATING and len(results) == 1:
+    inexact = first._dtype._kind >= FLOATING
+    if not inexact and len(results) == 1:
         return
     plan, edges = plan_for(op, args)
     if plan is None:
         return
-    node = object.__new__(plan.node_class)
-    node._edges, node._sequence, node._plan = edges, next_sequence(), plan
-    node._saved = [fetch(args, results) for fetch in plan.fetches]
-    if plan.one_output:
-        if first._dtype._kind >= FLOATING:
-            attach(first, node)
-    else:
+    saved = []
+    for fetch in plan.fetches:
+        if isinstance(fetch, int):
+            arg = args[fetch]
+            saved.append(Saved(arg) if isinstance(arg, TensorBase) else arg)
+        else:
+            saved.append(fetch(args, results))
+    node = _blank(plan.node_class)
+    node._edges = edges
+    node._sequence = next_sequence()
+    node._plan = plan
+    node._saved = saved
+    if not plan.one_output:
         node._output_count = count = len(results) - len(op.extras)
         node._output_specs = output_specs(results[:count])
         for index in range(count):
             if results[index]._dtype._kind >= FLOATING:
                 attach(results[index], node, index)
+    elif inexact:
+        attach(first, node)
     if bus.active or modes.keeps_stacks:
         announce(node, results)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
 
 _FIRST = -(1 << 62)  # Leaves go first, so that a gradient is not held longer than it must be.
+_is_none = partial(operator.is_, None)
 
 
 class Walk:
@@ -30,7 +33,7 @@ class Walk:
     def __init__(
         self, targets: Sequence[Edge] | None, accumulates: bool, keeps_graph: bool
     ) -> None:
-        self.targets = None if targets is None else {edge[0] for edge in targets}
+        self.targets = {edge[0] for edge in targets or ()}
         self.accumulates, self.keeps_graph = accumulates, keeps_graph
         self.captured: dict[Node, Gradients] = {}
         self.when_done: list[Callable[[], None]] = []
@@ -42,7 +45,7 @@ class Walk:
     def run(self, roots: Sequence[Edge], grads: Sequence[Tensor]) -> None:
         start = Node(roots)
         self._count_feeders(start)
-        if self.targets is not None:
+        if self.targets:
             self._useful = self._leading_to(self.targets)
         outer = modes.running_node, modes.running_walk
         try:
@@ -82,41 +85,29 @@ class Walk:
         return useful
 
     def _step(self, node: Node) -> None:
-        grads = self._arrived.pop(node, None)
+        grads, edges = self._arrived.pop(node, None), node._edges
         if grads is None:
-            self._deliver(node, node._edges, [None] * len(node._edges))
+            self._deliver(node, edges, [None] * len(edges))
             return
-        is_leaf = type(node) is AccumulateGrad
-        useful, edges = self._useful, node._edges
-        if useful is not None:
-            assert self.targets is not None
-            if node not in useful and node not in self.targets:
+        is_leaf, hooked = type(node) is AccumulateGrad, node._hooks is not None
+        if is_leaf or hooked or self._useful is not None:
+            if not self._admit(node, grads):
                 return
-            edges = [
-                edge if edge and (edge[0] in useful or edge[0] in self.targets) else None
-                for edge in edges
-            ]
-        if is_leaf or node._hooks is not None:
-            run_tensor_hooks(node, grads)
-            if node._hooks is not None:
-                self._retain(node, grads)
-        if useful is not None:
-            if not self.accumulates and node in self.targets:  # type: ignore[operator]
-                self.captured[node] = list(grads)
-            if node not in useful and not (is_leaf and self.accumulates):
+            if hooked:
+                grads = run_before(node, grads)
+            if is_leaf:
+                self._step_leaf(node, grads)
                 return
-        if node._hooks is not None:
-            grads = run_before(node, grads)
-        if is_leaf:
-            self._step_leaf(node, grads)
-            return
-        unused = all(grad is None for grad in grads) if grads[0] is None else False
-        results = [None] * len(edges) if unused else node._run(grads, edges)
+            edges = self._wanted(edges)
+        if hooked and all(map(_is_none, grads)):
+            results: Sequence[Tensor | None] = [None] * len(edges)
+        else:
+            results = node._run(grads, edges)
         if modes.checks_nan:
             anomaly.check(node, results)
         if bus.active:
             reporting.node_run(node, grads, results)
-        if node._hooks is not None:
+        if hooked:
             results = run_after(node, grads, conformed(node, edges, results))
         if not self.keeps_graph:
             node._release()
@@ -124,6 +115,26 @@ class Walk:
                 reporting.node_released(node)
         del grads
         self._deliver(node, edges, results)
+
+    def _admit(self, node: Node, grads: Gradients) -> bool:
+        """Show arrived gradients to tensor hooks and to `captured`; say if the node is to run."""
+        is_leaf, is_target = type(node) is AccumulateGrad, node in self.targets
+        leads_on = self._useful is None or node in self._useful
+        if not leads_on and not is_target:
+            return False
+        if is_leaf or node._hooks is not None:
+            run_tensor_hooks(node, grads)
+        if node._hooks is not None:
+            self._retain(node, grads)
+        if is_target and not self.accumulates:
+            self.captured[node] = list(grads)
+        return leads_on or (is_leaf and self.accumulates)
+
+    def _wanted(self, edges: Sequence[Edge | None]) -> Sequence[Edge | None]:
+        useful, targets = self._useful, self.targets
+        if useful is None:
+            return edges
+        return [edge if edge and (edge[0] in useful or edge[0] in targets) else None for edge in edges]
 
     def _step_leaf(self, node: Any, grads: Gradients) -> None:
         if bus.active:

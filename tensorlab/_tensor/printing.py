@@ -64,7 +64,7 @@ class _Style:
             low, high = min(sizes), max(sizes)
             self.whole = bool((measured == np.ceil(measured)).all())
             scientific = high / low > 1000 or high > 1e8 or low < 1e-4
-            if _options.sci_mode is not None:
+            if _options.sci_mode is not None and measured.size:
                 scientific = _options.sci_mode
             self.whole = self.whole and not scientific
             self.pattern = (

@@ -1,1 +1,198 @@
+"""Trading time for memory: activations are computed again in the backward pass, not kept."""
 
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tensorlab._backends.cpu import HOST
+from tensorlab._base.modes import modes
+from tensorlab._core.grad_mode import enable_grad
+from tensorlab._core.tensor_base import alias
+from tensorlab._engine import backward
+from tensorlab._ops.random.generators import generator_of
+from tensorlab._tensor import Tensor
+from tensorlab.autograd import Function
+from tensorlab.autograd.graph import saved_tensors_hooks
+
+__all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential"]
+
+
+class CheckpointError(RuntimeError):
+    """The second run of a checkpointed function did not do what the first did."""
+
+
+def _tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, (list, tuple, Mapping)):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _tensors_in(each)
+
+
+class _Conditions:
+    """The random streams and autocast of the first run, for the second to repeat."""
+
+    def __init__(self, inputs: Any, preserve_rng_state: bool) -> None:
+        self.interceptors = tuple(i for i in modes.interceptors if getattr(i, "replayed", False))
+        gpus = {each._storage.backend for each in _tensors_in(inputs) if each.is_cuda}
+        backends = [HOST, *gpus] if preserve_rng_state else []
+        self.sources = [generator_of(backend)._source for backend in backends]
+        self.states = [source.save() for source in self.sources]
+
+    def _restore(self, states: Iterable[Any]) -> None:
+        for source, state in zip(self.sources, states, strict=True):
+            source.restore(state)
+
+    @contextmanager
+    def repeated(self) -> Iterator[None]:
+        states, interceptors = [source.save() for source in self.sources], modes.interceptors
+        try:
+            self._restore(self.states)
+            modes.interceptors = self.interceptors
+            with enable_grad():
+                yield
+        finally:
+            modes.interceptors = interceptors
+            self._restore(states)
+
+
+class _Ticket:
+    """What a node holds in place of a saved tensor, and with it the recomputed one for a while."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.layout = tensor.shape, tensor.dtype, tensor.device
+        self.value: Tensor | None = None
+        self.version = 0
+
+
+class _Enough(BaseException):
+    """Ends a second run that has made all that is needed."""
+
+
+class _Region:
+    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, rng: bool) -> None:
+        self.function, self.args, self.kwargs = function, args, kwargs
+        self.conditions = _Conditions((args, kwargs), rng)
+        self.versions = self._versions()
+        self.tickets: list[weakref.ref[_Ticket]] = []  # Weak, so that values go with their nodes.
+
+    def _versions(self) -> list[int]:
+        return [each._version for each in _tensors_in(self.args)]
+
+    def pack(self, tensor: Tensor) -> _Ticket:
+        ticket = _Ticket(tensor)
+        self.tickets.append(weakref.ref(ticket))
+        return ticket
+
+    def unpack(self, ticket: _Ticket) -> Tensor:
+        if ticket.value is None:
+            self._recompute()
+        value, ticket.value = ticket.value, None
+        assert value is not None
+        if value._version != ticket.version:
+            raise RuntimeError(
+                "one of the variables needed for gradient computation has been modified by an "
+                "inplace operation, inside a checkpointed function"
+            )
+        return value
+
+    def _recompute(self) -> None:
+        if self._versions() != self.versions:
+            raise CheckpointError(
+                "an input of a checkpointed function has been modified by an inplace operation, "
+                "so the function cannot be run again; pass it a clone"
+            )
+        numbers = itertools.count()
+
+        def refill(tensor: Tensor) -> Tensor:
+            number = next(numbers)
+            if (ticket := self.tickets[number]()) is not None:
+                if ticket.layout != (tensor.shape, tensor.dtype, tensor.device):
+                    raise CheckpointError(
+                        f"Recomputed values have different metadata: saved tensor {number} was "
+                        f"{ticket.layout}. A checkpointed function must do the same each time."
+                    )
+                ticket.value, ticket.version = alias(tensor), tensor._version
+            if number + 1 == len(self.tickets):
+                raise _Enough
+            return tensor
+
+        try:
+            with self.conditions.repeated(), saved_tensors_hooks(refill, lambda tensor: tensor):
+                self.function(*self.args, **self.kwargs)
+        except _Enough:
+            return
+        raise CheckpointError("a checkpointed function saved fewer tensors on its second run")
+
+
+class CheckpointFunction(Function):
+    """The older way: no graph at first, and a backward pass of its own inside the outer one."""
+
+    @staticmethod
+    def forward(ctx: Any, function: Callable[..., Any], rng: bool, *args: Any) -> Any:
+        ctx.function, ctx.conditions = function, _Conditions(args, rng)
+        ctx.constants = [None if isinstance(arg, Tensor) else arg for arg in args]
+        ctx.save_for_backward(*(arg if isinstance(arg, Tensor) else None for arg in args))
+        return function(*args)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        if modes.running_walk.targets:
+            raise RuntimeError("use_reentrant=True works only with a plain backward(); pass False")
+        args = [
+            constant if saved is None else alias(saved).requires_grad_(needed)
+            for saved, constant, needed in zip(
+                ctx.saved_tensors, ctx.constants, ctx.needs_input_grad[2:], strict=True
+            )
+        ]
+        with ctx.conditions.repeated():
+            outputs = ctx.function(*args)
+        pairs = zip(outputs if isinstance(outputs, tuple) else (outputs,), grads, strict=True)
+        live = [pair for pair in pairs if isinstance(pair[0], Tensor) and pair[0].requires_grad]
+        backward([output for output, _ in live], [grad for _, grad in live])
+        return None, None, *(arg._grad if isinstance(arg, Tensor) else None for arg in args)
+
+
+def checkpoint(
+    function: Callable[..., Any],
+    *args: Any,
+    use_reentrant: bool | None = None,
+    preserve_rng_state: bool = True,
+    **kwargs: Any,
+) -> Any:
+    """Call `function(*args, **kwargs)`, keeping only its inputs for the backward pass.
+
+    The function runs again, with the same random numbers, when its gradient is needed.
+    """
+    if use_reentrant:
+        if kwargs:
+            raise ValueError(f"use_reentrant=True passes no keyword arguments: {list(kwargs)}")
+        return CheckpointFunction.apply(function, preserve_rng_state, *args)
+    if not modes.grad_enabled:
+        return function(*args, **kwargs)
+    region = _Region(function, args, kwargs, preserve_rng_state)
+    with saved_tensors_hooks(region.pack, region.unpack):
+        return function(*args, **kwargs)
+
+
+def checkpoint_sequential(
+    functions: Iterable[Callable[[Any], Any]], segments: int, input: Any, **options: Any
+) -> Any:
+    """Run functions in turn, in `segments` equal parts, checkpointing all parts but the last."""
+    listed = list(functions)
+    if not 1 <= segments <= len(listed):
+        raise ValueError(f"segments must be between 1 and {len(listed)}, got {segments}")
+
+    def run(part: Sequence[Callable[[Any], Any]], value: Any) -> Any:
+        for function in part:
+            value = function(value)
+        return value
+
+    size = len(listed) // segments
+    for start in range(0, size * (segments - 1), size):
+        input = checkpoint(run, listed[start : start + size], input, **options)
+    return run(listed[size * (segments - 1) :], input)
