@@ -41,6 +41,7 @@ export interface TensorRow {
   device: string;
   /** Null for storages that no name reaches. */
   shape: number[] | null;
+  storages?: number;
   dtype: string;
   bytes: number;
   /** What the row adds to totals: its storage's size, or nothing if another row has that. */
@@ -80,10 +81,8 @@ export type Lifetime = [
 export interface Track {
   device: string;
   samples: Sample[];
-  /** Every change since `held_from`, if `samples` leaves some out. */
-  recent: Sample[] | null;
   peak: { tick: number; bytes: number; holders: Holder[] | null };
-  /** `lifetimes` is complete from this tick on. */
+  /** From this tick on, `samples` and `lifetimes` have every change. */
   held_from: number;
   lifetimes: Lifetime[];
 }

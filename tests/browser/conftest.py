@@ -15,7 +15,7 @@ def browser():
     need(BUNDLE.exists(), "the front end is not built; `pip install -e .` builds it")
     from playwright.sync_api import expect, sync_playwright
 
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         places = [*BROWSERS, playwright.chromium.executable_path]
         program = next(filter(None, map(shutil.which, places)), None)
@@ -30,7 +30,7 @@ def browser():
 def page(browser):
     """A page that fails its test if it logs an error or makes a request off this machine."""
     context = browser.new_context(viewport={"width": 1500, "height": 1100})
-    context.set_default_timeout(60_000)
+    context.set_default_timeout(30_000)
     page, complaints = context.new_page(), []
 
     def check_request(request):

@@ -19,11 +19,13 @@ interface Props {
   whole: Frame;
   /** What to keep in sight when the whole is too large to read. */
   focus?: Frame;
+  /** Shares the row under the drawing with the zoom buttons. */
+  footer: ComponentChildren;
   children: ComponentChildren;
 }
 
 /** A surface that pans and zooms, and frames its content whenever that is laid out anew. */
-export function Canvas({ whole, focus, children }: Props) {
+export function Canvas({ whole, focus, footer, children }: Props) {
   const [holder, size] = useSize<HTMLDivElement>();
   const surface = useRef<SVGSVGElement>(null);
   const drawing = useRef<SVGGElement>(null);
@@ -85,28 +87,41 @@ export function Canvas({ whole, focus, children }: Props) {
     frame(whole, 0);
   };
   return (
-    <div ref={holder} class="tl-canvas" style={{ "--tl-wanted": `${whole.height + 2 * MARGIN}px` }}>
-      <svg
-        ref={surface}
-        tabindex={0}
-        role="group"
-        aria-label="Backward graph"
-        onKeyDown={onKeyDown}
+    <>
+      <div
+        ref={holder}
+        class="tl-canvas"
+        style={{ "--tl-wanted": `${whole.height + 2 * MARGIN}px` }}
       >
-        <g ref={drawing}>{children}</g>
-      </svg>
-      <span class="tl-segments tl-floating">
-        <button aria-label="Zoom out" title="Zoom out (Ctrl + wheel)" onClick={() => scaleBy(0.8)}>
-          −
-        </button>
-        <button aria-label="Zoom in" title="Zoom in (Ctrl + wheel)" onClick={() => scaleBy(1.25)}>
-          +
-        </button>
-        <button onClick={fit}>Fit</button>
-        <button title="Save as SVG" onClick={() => exportSvg(drawing.current!, whole)}>
-          SVG
-        </button>
-      </span>
-    </div>
+        <svg
+          ref={surface}
+          tabindex={0}
+          role="group"
+          aria-label="Backward graph"
+          onKeyDown={onKeyDown}
+        >
+          <g ref={drawing}>{children}</g>
+        </svg>
+      </div>
+      <div class="tl-footer">
+        {footer}{" "}
+        <span class="tl-segments">
+          <button
+            aria-label="Zoom out"
+            title="Zoom out (Ctrl + wheel)"
+            onClick={() => scaleBy(0.8)}
+          >
+            −
+          </button>
+          <button aria-label="Zoom in" title="Zoom in (Ctrl + wheel)" onClick={() => scaleBy(1.25)}>
+            +
+          </button>
+          <button onClick={fit}>Fit</button>
+          <button title="Save as SVG" onClick={() => exportSvg(drawing.current!, whole)}>
+            SVG
+          </button>
+        </span>
+      </div>
+    </>
   );
 }

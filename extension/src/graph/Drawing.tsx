@@ -37,41 +37,15 @@ function pressable(label: string, press: () => void) {
 
 export function Drawing(props: Props) {
   const { sight, groups, positions, turns, highlighted, selected, onSelect, onFold } = props;
+  const clusters = sight.openGroups.flatMap((index) => {
+    const frame = positions.frames.get(`cluster${index}`);
+    return frame ? [{ ...groups[index], index, frame }] : [];
+  });
   return (
     <>
-      {sight.openGroups.map((index) => {
-        const frame = positions.frames.get(`cluster${index}`);
-        const { key, label } = groups[index];
-        return (
-          frame && (
-            <g key={key} class="tl-cluster" transform={`translate(${frame.x},${frame.y})`}>
-              <rect width={frame.width} height={frame.height} rx={6} />
-              <g {...pressable(`Fold ${label}`, () => onFold(index, false))} data-key={key}>
-                <rect class="tl-handle" width={frame.width} height={22} />
-                <text x={8} y={15}>
-                  − {shorten(label)}
-                </text>
-              </g>
-            </g>
-          )
-        );
-      })}
-      {sight.links.map(({ transfer }, index) => {
-        const route = positions.routes[index];
-        return (
-          route && (
-            <g class={transfer ? "tl-link tl-transfer" : "tl-link"}>
-              <path class="tl-wire" d={route.path} />
-              <path class="tl-arrow" d={route.arrow} />
-              {route.label && (
-                <text x={route.label[0] + 4} y={route.label[1] + 4} text-anchor="middle">
-                  {transfer}
-                </text>
-              )}
-            </g>
-          )
-        );
-      })}
+      {clusters.map(({ key, frame }) => (
+        <rect key={key} class="tl-cluster" {...frame} rx={6} />
+      ))}
       {sight.boxes.map((box) => {
         const frame = positions.frames.get(box.id)!;
         const state = stateOf(box, turns);
@@ -100,6 +74,36 @@ export function Drawing(props: Props) {
           </g>
         );
       })}
+      {sight.links.map(({ transfer }, index) => {
+        const route = positions.routes[index];
+        return (
+          route && (
+            <g class={transfer ? "tl-link tl-transfer" : "tl-link"}>
+              <path class="tl-wire" d={route.path} />
+              <path class="tl-arrow" d={route.arrow} />
+              {route.label && (
+                <text x={route.label[0] + 4} y={route.label[1] + 4} text-anchor="middle">
+                  {transfer}
+                </text>
+              )}
+            </g>
+          )
+        );
+      })}
+      {clusters.map(({ index, key, label, frame }) => (
+        <g
+          key={`title ${key}`}
+          class="tl-title"
+          transform={`translate(${frame.x},${frame.y})`}
+          data-key={key}
+          {...pressable(`Fold ${label}`, () => onFold(index, false))}
+        >
+          <rect width={frame.width} height={22} />
+          <text x={8} y={15}>
+            − {shorten(label)}
+          </text>
+        </g>
+      ))}
     </>
   );
 }

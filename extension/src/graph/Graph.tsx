@@ -139,7 +139,13 @@ function Explorer({ graph, brief }: { graph: GraphData; brief?: boolean }) {
         </p>
       )}
       {picture ? (
-        <Canvas whole={picture.positions.whole} focus={picture.positions.frames.get(focus)}>
+        <Canvas
+          whole={picture.positions.whole}
+          focus={picture.positions.frames.get(focus)}
+          footer={
+            selectedBox ? <Details box={selectedBox} turns={turns} /> : <Legend graph={graph} />
+          }
+        >
           <Drawing
             {...picture}
             turns={turns}
@@ -152,7 +158,6 @@ function Explorer({ graph, brief }: { graph: GraphData; brief?: boolean }) {
       ) : (
         <div class="tl-canvas" />
       )}
-      {selectedBox ? <Details box={selectedBox} turns={turns} /> : <Legend graph={graph} />}
     </div>
   );
 }
@@ -213,7 +218,7 @@ function Legend({ graph: { nodes, omitted } }: { graph: GraphData }) {
       <span class="tl-quiet">
         bytes saved, or <s>let go</s>
       </span>
-      <span class="tl-quiet tl-end">
+      <span class="tl-quiet">
         {format.plural(nodes.length, "node")}
         {omitted > 0 && `; ${format.whole(omitted)} earlier left out`}
       </span>

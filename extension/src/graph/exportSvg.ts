@@ -4,6 +4,7 @@ const MARGIN = 12;
 const PROPERTIES = [
   "fill",
   "fill-opacity",
+  "paint-order",
   "stroke",
   "stroke-width",
   "stroke-dasharray",

@@ -1,11 +1,11 @@
 import { useMemo, useState } from "preact/hooks";
 import * as format from "../format";
 import { Chart } from "../parts/Chart";
-import { useChoice, useSnapshot } from "../parts/hooks";
+import { useSnapshot } from "../parts/hooks";
 import { DeviceHeading, Empty, SiteLink, Swatch } from "../parts/labels";
 import { Table, type Column } from "../parts/Table";
 import type { CellMemory, Holder, Memory as MemoryData, Track } from "../snapshot";
-import { kindColour, memoryPlot } from "./memoryPlot";
+import { kindColour, memoryPlot, timeAxis } from "./memoryPlot";
 
 const KIND_LABELS = ["Parameters", "Gradients", "Optimizer state", "Saved activations", "Other"];
 
@@ -13,7 +13,6 @@ type Moment = "peak" | "latest" | number;
 
 export function Memory({ brief }: { brief?: boolean }) {
   const { memory } = useSnapshot();
-  const [zoomed, setZoomed] = useChoice("recent", false);
   if (!memory.tracks.length) {
     return (
       <Empty title="No GPU memory is in use">
@@ -30,28 +29,10 @@ export function Memory({ brief }: { brief?: boolean }) {
         <Swatch colour="var(--tl-quiet)" look="tl-dashes">
           Reserved
         </Swatch>
-        {!brief && memory.tracks.some((track) => track.recent) && (
-          <span class="tl-segments tl-end" role="group" aria-label="Range">
-            <button
-              aria-pressed={!zoomed}
-              title="The top of each stretch"
-              onClick={() => setZoomed(false)}
-            >
-              All
-            </button>
-            <button
-              aria-pressed={zoomed}
-              title="Every change, lately"
-              onClick={() => setZoomed(true)}
-            >
-              Recent
-            </button>
-          </span>
-        )}
       </div>
       <div class="tl-tracks">
         {memory.tracks.map((track) => (
-          <DeviceMemory key={track.device} track={track} zoomed={zoomed} brief={brief} />
+          <DeviceMemory key={track.device} track={track} brief={brief} />
         ))}
       </div>
       {!brief && memory.cells.length > 0 && <Cells memory={memory} />}
@@ -59,34 +40,19 @@ export function Memory({ brief }: { brief?: boolean }) {
   );
 }
 
-function DeviceMemory({
-  track,
-  zoomed,
-  brief,
-}: {
-  track: Track;
-  zoomed: boolean;
-  brief?: boolean;
-}) {
+function DeviceMemory({ track, brief }: { track: Track; brief?: boolean }) {
   const { memory, devices } = useSnapshot();
   const [moment, setMoment] = useState<Moment>("peak");
   const device = devices.find(({ name }) => name === track.device)!;
-  const samples = (zoomed && track.recent) || track.samples;
-  const ticks = samples.map(([tick]) => tick);
+  const ticks = track.samples.map(([tick]) => tick);
   const last = ticks[ticks.length - 1];
   const tick = moment === "peak" ? track.peak.tick : moment === "latest" ? last : moment;
   const options = useMemo(
-    () =>
-      memoryPlot({
-        track,
-        samples,
-        memory,
-        capacity: device.capacity,
-        picked: brief ? null : tick,
-      }),
-    [samples, tick],
+    () => memoryPlot({ track, memory, capacity: device.capacity, picked: brief ? null : tick }),
+    [track, tick],
   );
-  const pick = (x: number) => setMoment(Math.max(ticks[0], Math.min(Math.floor(x), last)));
+  const pick = (x: number) =>
+    setMoment(Math.max(ticks[0], Math.min(Math.floor(timeAxis(track).tickAt(x)), last)));
   const step = (direction: number) =>
     setMoment(
       (direction < 0 ? ticks.findLast((t) => t < tick) : ticks.find((t) => t > tick)) ?? tick,
@@ -96,7 +62,7 @@ function DeviceMemory({
       <DeviceHeading device={device} />
       <Chart
         label={`Memory on ${device.name}: peak ${format.bytes(track.peak.bytes)}`}
-        height={brief ? 130 : 200}
+        height={brief ? 140 : 210}
         options={options}
         onPick={brief ? undefined : pick}
         onStep={brief ? undefined : step}
@@ -174,8 +140,8 @@ function Alive({ track, moment, tick, setMoment }: AliveProps) {
         />
       ) : (
         <p class="tl-note">
-          That moment is no longer held. Those above the underlined part of the axis are; Recent
-          zooms in on them.
+          Only the outline of that moment is still held. Pick the peak, or a moment to the right of
+          the dotted line.
         </p>
       )}
     </>

@@ -1,12 +1,12 @@
 import { useMemo, useState } from "preact/hooks";
 import * as format from "../format";
 import { useChoice, useSnapshot } from "../parts/hooks";
-import { Chevron, DeviceHeading, Empty, SiteLink } from "../parts/labels";
+import { Chevron, DeviceHeading, DeviceName, Empty, SiteLink } from "../parts/labels";
 import { VirtualList } from "../parts/VirtualList";
 import type { Device, TensorRow } from "../snapshot";
 import { flatten, tree, type Branch, type Order } from "./tensorTree";
 
-const MOST_CHILDREN_OPEN_AT_FIRST = 8;
+const SLIGHT_SHARE = 0.001;
 const MOST_SPLITS = 3;
 const GRADIENT_STATES = {
   none: ["", ""],
@@ -32,6 +32,11 @@ export function Placement({ brief }: { brief?: boolean }) {
       </Empty>
     );
   }
+  // In the overview, an optimizer's step counters should not cost the GPUs a third of the width.
+  const total = format.sum(devices, (device) => device.allocated);
+  const slight = devices.filter(
+    ({ peak, allocated }) => brief && peak === null && allocated < SLIGHT_SHARE * total,
+  );
   return (
     <>
       {!brief && (
@@ -57,17 +62,25 @@ export function Placement({ brief }: { brief?: boolean }) {
       )}
       <Splits />
       <div class="tl-lanes">
-        {devices.map((device) => (
-          <Lane
-            key={device.name}
-            device={device}
-            tensors={lanes.get(device.name)}
-            order={order}
-            filtered={filter !== ""}
-            visibleRows={brief ? 7 : 16}
-          />
-        ))}
+        {devices
+          .filter((device) => !slight.includes(device))
+          .map((device) => (
+            <Lane
+              key={device.name}
+              device={device}
+              tensors={lanes.get(device.name)}
+              order={order}
+              filtered={filter !== ""}
+              brief={brief}
+            />
+          ))}
       </div>
+      {slight.map(({ name, allocated }) => (
+        <span class="tl-legend tl-quiet">
+          <DeviceName name={name} /> {format.plural(lanes.get(name)?.length ?? 0, "tensor")},{" "}
+          {format.bytes(allocated)}
+        </span>
+      ))}
       {placement.omitted > 0 && (
         <p class="tl-note">{format.plural(placement.omitted, "smaller tensor")} not listed.</p>
       )}
@@ -150,15 +163,14 @@ interface LaneProps {
   tensors?: TensorRow[];
   order: Order;
   filtered: boolean;
-  visibleRows: number;
+  brief?: boolean;
 }
 
-function Lane({ device, tensors, order, filtered, visibleRows }: LaneProps) {
+function Lane({ device, tensors, order, filtered, brief }: LaneProps) {
   const [chosen, choose] = useChoice<Map<string, boolean> | null>(`open/${device.name}`, null);
   const branches = useMemo(() => tree(tensors ?? [], order), [tensors, order]);
   const isOpen = (branch: Branch) =>
-    chosen?.get(branch.key) ??
-    (filtered || (branch.depth === 0 && branch.children.length <= MOST_CHILDREN_OPEN_AT_FIRST));
+    chosen?.get(branch.key) ?? (filtered || (!brief && opensAtFirst(branch)));
   const rows = useMemo(() => flatten(branches, isOpen), [branches, chosen, filtered]);
   const toggle = (branch: Branch) => choose(new Map(chosen).set(branch.key, !isOpen(branch)));
   return (
@@ -168,7 +180,7 @@ function Lane({ device, tensors, order, filtered, visibleRows }: LaneProps) {
       <VirtualList
         label={`Tensors on ${device.name}`}
         rows={rows}
-        visibleRows={visibleRows}
+        visibleRows={brief ? 6 : 16}
         keyOf={(branch) => branch.key}
         draw={(branch) =>
           branch.children.length ? (
@@ -180,6 +192,12 @@ function Lane({ device, tensors, order, filtered, visibleRows }: LaneProps) {
       />
     </section>
   );
+}
+
+/** A model's parts are worth a look; the numbered entries of a list seldom are. */
+function opensAtFirst({ depth, children }: Branch): boolean {
+  const numbered = children.every(({ label }) => /^\[\d+\]/.test(label));
+  return depth === 0 && children.length <= (numbered ? 3 : 8);
 }
 
 function indent(branch: Branch) {
@@ -198,7 +216,7 @@ function GroupRow({ branch, open, toggle }: { branch: Branch; open: boolean; tog
         {shape && format.plural(branch.tensors.length, "tensor")}
       </span>
       <span class="tl-figure">{format.bytes(branch.bytes)}</span>
-      <SiteLink site={branch.tensors.every((tensor) => tensor.site === site) ? site : null} />
+      <SiteLink site={site} />
     </>
   );
 }
@@ -206,7 +224,9 @@ function GroupRow({ branch, open, toggle }: { branch: Branch; open: boolean; tog
 function TensorLine({ branch }: { branch: Branch }) {
   const [tensor] = branch.tensors;
   const [glyph, meaning] = GRADIENT_STATES[tensor.gradient];
-  const shape = tensor.shape ? format.shape(tensor.shape) : "";
+  const shape = tensor.shape
+    ? format.shape(tensor.shape)
+    : format.plural(tensor.storages!, "storage");
   const names = [tensor.path.join(""), ...tensor.aliases];
   const dtype = tensor.dtype.replace(/float(?=\d)/, "f").replace(/int(?=\d)/, "i");
   return (

@@ -7,7 +7,7 @@ import type { Span, Transfers } from "../snapshot";
 
 const KINDS = { copy: "Copy", kernel: "Kernel", wait: "Wait" };
 const LANE_HEIGHT = 24;
-const SPANS_AT_FIRST = 120;
+const SPANS_AT_FIRST = 80;
 
 const colourOf = (kind: string) => `var(--tl-${kind})`;
 const endOf = (span: Span) => span.start + span.seconds;
@@ -99,12 +99,14 @@ export function Timeline({ transfers, brief }: { transfers: Transfers; brief?: b
 /** Each host above its streams. */
 function laneOrder(spans: Span[]): string[] {
   const key = (lane: string) => lane.replace("host", "");
-  const lanes = [...new Set(spans.map((span) => span.lane))];
+  const hostOf = (lane: string) => lane.replace(/cuda:.*/, "host");
+  const lanes = [...new Set(spans.flatMap(({ lane }) => [hostOf(lane), lane]))];
   return lanes.sort((a, b) => key(a).localeCompare(key(b), "en", { numeric: true }));
 }
 
 function plotOptions(spans: Span[], lanes: string[], picked?: Span): Plot.PlotOptions {
   const origin = spans[0].start;
+  const length = Math.max(...spans.map(endOf)) - origin || 1e-6;
   const place = {
     x1: (span: Span) => span.start - origin,
     x2: (span: Span) => endOf(span) - origin,
@@ -120,7 +122,7 @@ function plotOptions(spans: Span[], lanes: string[], picked?: Span): Plot.PlotOp
     marginTop: 0,
     marginBottom: 22,
     x: {
-      domain: [0, Math.max(...spans.map(endOf)) - origin || 1e-6],
+      domain: [0, length],
       label: null,
       ticks: 4,
       tickSize: 0,
@@ -131,7 +133,7 @@ function plotOptions(spans: Span[], lanes: string[], picked?: Span): Plot.PlotOp
     color: { type: "identity" },
     opacity: { type: "identity" },
     marks: [
-      Plot.barX(lanes, { y: (lane) => lane, fill: "var(--tl-raised)" }),
+      Plot.barX(lanes, { y: (lane) => lane, x1: 0, x2: length, fill: "var(--tl-raised)" }),
       Plot.barX(spans, {
         ...place,
         fill: (span) => colourOf(span.kind),

@@ -40,7 +40,7 @@ const COPY_COLUMNS: Column<CopyRow>[] = [
       <Timing modelled={row.modelled}>{format.bandwidth(row.bytes, row.seconds)}</Timing>
     ),
   },
-  { title: "Host memory", minor: true, cell: (row) => row.host_memory },
+  { title: "Host memory", minor: true, cell: (row) => row.host_memory ?? "–" },
 ];
 const WAITED: Column<CopyRow> = {
   title: "Waited for",

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
+import linecache
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
-from itertools import islice
+from itertools import islice, takewhile
 from operator import attrgetter
 
 from tensorlab._base.sites import Site
@@ -13,19 +14,29 @@ from tensorlab.lab._folds.memory import KINDS, Block, DeviceMemory, Sample
 from tensorlab.lab._snapshots.sites import Json, Sites, cell_files
 from tensorlab.lab._state import State
 
-MOST_SAMPLES = 200
-MOST_LIFETIMES = 300
-MOST_STEPS = 100
+MOST_SAMPLES = 120
+MOST_LIFETIMES = 1200
+STEPS_IN_DETAIL = 4
+MOST_STEPS = 60
 MOST_CELLS = 100
+
+# From, until, kind, site, count and size.
+Lifetime = tuple[int, int | None, int, int | None, int, int]
 
 _tick, _allocated = attrgetter("tick"), attrgetter("allocated")
 
 
 def describe_memory(state: State, sites: Sites, cell: Cell | None) -> Json:
-    start = cell.start_tick if cell else 0
+    start, now = cell.start_tick if cell else 0, state.memory.tick
     steps = [step for step in state.marks.steps if step.tick > start]
+    detail_from = start
+    if len(steps) > 2 * STEPS_IN_DETAIL:
+        ticks_a_step = (steps[-1].tick - steps[-2].tick) // state.marks.step_stride
+        detail_from = max(start, steps[-1].tick - STEPS_IN_DETAIL * ticks_a_step)
+        if now - steps[-1].tick <= ticks_a_step * state.marks.step_stride:  # Still in the loop.
+            detail_from = max(start, now - STEPS_IN_DETAIL * ticks_a_step)
     tracks = [
-        _track(name, device, sites, start, state.memory.tick)
+        _track(name, device, sites, start, detail_from, now)
         for name, device in sorted(state.memory.devices.items())
         if device.peak_allocated
     ]
@@ -36,40 +47,43 @@ def describe_memory(state: State, sites: Sites, cell: Cell | None) -> Json:
     }
 
 
-def _track(name: str, device: DeviceMemory, sites: Sites, start: int, now: int) -> Json:
+def _track(
+    name: str, device: DeviceMemory, sites: Sites, start: int, detail_from: int, now: int
+) -> Json:
+    """The outline of the past, and then every change for as far back as a snapshot can carry."""
     timeline = device.timeline(now)
-    held_from, blocks = _latest_blocks(device, start) if _has_history(device) else (now + 1, [])
+    held_from, blocks = now + 1, list[Block]()
+    if _has_history(device):
+        held_from, blocks = _latest_blocks(device, detail_from)
     lifetimes = _lifetimes(blocks, held_from, sites)
-    recent = _replay(lifetimes, timeline, held_from, now)
-    if held_from == start:
-        samples = recent
-    else:
-        samples = _envelope(timeline[bisect_right(timeline, start, key=_tick) :] or timeline, start)
+    samples = _outline(timeline, start, held_from) + _replay(lifetimes, timeline, held_from, now)
 
     top = max(samples, key=_allocated)
-    tick = device.peak_tick if device.peak_tick >= start else top.tick
+    tick, size = top.tick, top.allocated
+    if device.peak_tick >= start:
+        tick, size = device.peak_tick, device.peak_allocated
     known = tick == device.peak_tick or tick >= device.held_from
     holders = _holders(device.alive_at(tick), tick, sites) if known else None
-    size = device.peak_allocated if tick == device.peak_tick else top.allocated
     return {
         "device": name,
-        "samples": _compact(samples),
-        "recent": _compact(recent) if recent and recent is not samples else None,
+        "samples": [(sample.tick, sample.reserved, *sample.by_kind) for sample in samples],
         "peak": {"tick": tick, "bytes": size, "holders": holders},
         "held_from": held_from,
         "lifetimes": lifetimes,
     }
 
 
-def _compact(samples: list[Sample]) -> list[tuple[int, ...]]:
-    return [(sample.tick, sample.reserved, *sample.by_kind) for sample in samples]
-
-
-def _envelope(samples: list[Sample], start: int) -> list[Sample]:
-    """The highest of each stretch: teeth finer than a pixel would only be noise."""
+def _outline(timeline: list[Sample], start: int, end: int) -> list[Sample]:
+    """The highest sample of each stretch: teeth finer than a pixel would only be noise."""
+    if start >= end:
+        return []
+    first = bisect_right(timeline, start, key=_tick)
+    samples = timeline[first : bisect_left(timeline, end, key=_tick)]
     stride = len(samples) // MOST_SAMPLES + 1
-    tops = [max(samples[at : at + stride], key=_allocated) for at in range(0, len(samples), stride)]
-    return [tops[0]._replace(tick=start), *tops, samples[-1]]
+    stretches = [samples[at : at + stride] for at in range(0, len(samples), stride)]
+    tops = [max(each, key=_allocated)._replace(tick=each[0].tick) for each in stretches]
+    opening = timeline[first - 1] if first else Sample(0, 0, 0, (0,) * len(KINDS))
+    return list({each.tick: each for each in (opening._replace(tick=start), *tops)}.values())
 
 
 def _has_history(device: DeviceMemory) -> bool:
@@ -80,7 +94,8 @@ def _has_history(device: DeviceMemory) -> bool:
 
 def _latest_blocks(device: DeviceMemory, start: int) -> tuple[int, list[Block]]:
     """A tick, as early as the size limit allows, and every block alive at or after it."""
-    dead = list(islice(reversed(device.dead), MOST_LIFETIMES + 1))
+    recent = takewhile(lambda block: (block.died or 0) > start, reversed(device.dead))
+    dead = list(islice(recent, MOST_LIFETIMES + 1))
     births = [block.born for block in islice(reversed(device.live.values()), MOST_LIFETIMES + 1)]
     since = start
     if len(dead) > MOST_LIFETIMES:
@@ -88,11 +103,6 @@ def _latest_blocks(device: DeviceMemory, start: int) -> tuple[int, list[Block]]:
     if len(births) > MOST_LIFETIMES:
         since = max(since, births[-1])
     return since, [*device.live.values(), *(each for each in dead if (each.died or 0) > since)]
-
-
-Lifetime = tuple[
-    int, int | None, int, int | None, int, int
-]  # From, until, kind, site, count, size.
 
 
 def _lifetimes(blocks: list[Block], since: int, sites: Sites) -> list[Lifetime]:
@@ -151,7 +161,7 @@ def _cells(state: State, sites: Sites, cells: Iterable[Cell]) -> list[Json]:
     return [
         {
             "label": cell.label,
-            "site": sites.index(Site(files[cell.label], 1)) if cell.label in files else None,
+            "site": sites.index(_opening(files[cell.label])) if cell.label in files else None,
             "tick": cell.start_tick,
             "devices": {
                 name: {"change": memory.after - memory.before, "peak": memory.peak}
@@ -160,3 +170,9 @@ def _cells(state: State, sites: Sites, cells: Iterable[Cell]) -> list[Json]:
         }
         for cell in busy[-MOST_CELLS:]
     ]
+
+
+def _opening(file: str) -> Site:
+    """A cell's first line of code."""
+    lines = enumerate(linecache.getlines(file), 1)
+    return Site(file, next((at for at, text in lines if text.strip()[:1] not in "#"), 1))

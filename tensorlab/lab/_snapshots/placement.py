@@ -9,7 +9,6 @@ from tensorlab.lab._folds.marks import Cell
 from tensorlab.lab._folds.memory import KINDS, Block
 from tensorlab.lab._snapshots.sites import Json, Sites
 from tensorlab.lab._state import State, TensorInfo
-from tensorlab.lab._units import counted
 
 MOST_TENSORS = 20_000
 
@@ -106,7 +105,8 @@ def _unnamed(state: State, sites: Sites) -> Iterator[Json]:
         for (kind, site), sizes in groups.items():
             what = "saved for backward" if KINDS[kind] == "saved activation" else "no name"
             yield {
-                "path": (f"({what})", f" {counted(len(sizes), 'storage')}"),
+                "path": (f"({what})", f" {sites.code(site)}"),
+"storages": len(sizes),
                 "aliases": (),
                 "device": device,
                 "shape": None,

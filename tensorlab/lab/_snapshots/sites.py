@@ -41,9 +41,11 @@ class Sites:
                 self.table.append(self._describe(site))
         return self._indices[site]
 
+    def code(self, site: Site) -> str:
+        return linecache.getline(site.file, site.line).strip()[:_LONGEST_CODE]
+
     def _describe(self, site: Site) -> Json:
         name = self._state.file_labels.get(site.file) or os.path.basename(site.file)
         cell, name, dropped = cell_files.get(site.file) or (None, name, 0)
         line = site.line + dropped
-        code = linecache.getline(site.file, site.line).strip()[:_LONGEST_CODE]
-        return {"label": f"{name}:{line}", "code": code, "line": line, "cell": cell}
+        return {"label": f"{name}:{line}", "code": self.code(site), "line": line, "cell": cell}
