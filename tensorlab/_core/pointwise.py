@@ -1,27 +1,20 @@
-"""Primitives that work element by element, and the short cut for small ones on the host."""
+"""Primitives that work element by element."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from enum import Enum
-from time import perf_counter
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from tensorlab._backends.cpu import HOST, SMALL, quiet
 from tensorlab._base import dtypes
-from tensorlab._base.bus import bus
 from tensorlab._base.dtypes import BOOLEAN, COMPLEX, FLOATING, INTEGRAL, dtype
-from tensorlab._base.modes import modes
 from tensorlab._base.shapes import Order, Shape, broadcast
-from tensorlab._base.spans import Span
-from tensorlab._core import reporting
-from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import common_dtype
 from tensorlab._core.primitive import Primitive, Spec
-from tensorlab._core.storage import Storage
-from tensorlab._core.tensor_base import TensorBase, constructor, order_of
-from tensorlab._core.tracking import track
+from tensorlab._core.shortcuts import shortcut
+from tensorlab._core.tensor_base import TensorBase, order_of
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -52,8 +45,8 @@ class Pointwise(Primitive):
     host_scalars = elementwise = True
 
     promoted: ClassVar[list[int]]
-    # For each dtype that `forward` needs no help with: the result's, and the later operands' places.
-    quick: ClassVar[dict[dtype, tuple[dtype, list[int]]]]
+    quick: ClassVar[dict[dtype, dtype]]  # Operand to result, where `forward` needs no help.
+    call: ClassVar[Callable[..., Tensor]]
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -66,7 +59,8 @@ class Pointwise(Primitive):
             for each in (dtypes.float32, dtypes.float64, dtypes.int64, dtypes.bool_):
                 widened = cls.promotion is Promotion.TO_FLOAT and not each.is_floating_point
                 if each._kind in cls.accepts and not widened:
-                    cls.quick[each] = cls.result_dtype(each), cls.promoted[1:]
+                    cls.quick[each] = cls.result_dtype(each)
+        cls.call = shortcut(cls)
 
     @classmethod
     def result_dtype(cls, compute: dtype) -> dtype:
@@ -124,77 +118,6 @@ def _leading_order(tensors: list[TensorBase], shape: Shape) -> Order:
     return None
 
 
-_ndarray, _blank, _XP = np.ndarray, object.__new__, HOST.xp
-
-
 def pointwise(op: type[Pointwise], *args: Any) -> Tensor:
-    """`apply`, several times quicker for small host tensors of one everyday dtype.
-
-    Anything unusual, an error included, starts again on the general path.
-    """
-    first = args[0]
-    try:
-        element, x, tracked = first._dtype, first._data, first._tracked
-        result_dtype, others = op.quick[element]
-    except (AttributeError, KeyError):
-        others = None
-    if (
-        others is None
-        or type(x) is not _ndarray
-        or x.size >= SMALL
-        or first._storage.backend is not HOST
-        or modes.interceptors
-    ):
-        return apply(op, *args)
-    arrays = [_XP, *args]
-    arrays[1] = x
-    for at in others:
-        operand = args[at]
-        kind = type(operand)
-        if kind is float or kind is int:
-            if element._kind < (FLOATING if kind is float else INTEGRAL):
-                return apply(op, *args)
-        elif (
-            isinstance(operand, TensorBase)
-            and operand._dtype is element
-            and operand._storage.backend is HOST
-            and type(data := operand._data) is _ndarray
-            and data.size < SMALL
-        ):
-            arrays[at + 1] = data
-            if operand._tracked:
-                tracked = True
-        else:
-            return apply(op, *args)
-    started = bus.active and perf_counter()
-    try:
-        array = quiet.copy().run(op.forward, *arrays)
-        if type(array) is not _ndarray:
-            array = np.array(array)
-    except Exception:
-        array = x
-    if array is x or array.dtype is not result_dtype._numpy or array.base is not None:
-        return apply(op, *args)
-    for at in others:
-        if array is arrays[at + 1]:
-            return apply(op, *args)
-
-    # `adopt`, written out: calls are most of the cost at this size.
-    storage = _blank(Storage)
-    storage.owner = array
-    storage.backend = HOST
-    storage.version = -modes.inference
-    storage.entry = None
-    storage.pinned = storage.exposed = False
-    result = _blank(constructor.tensor_class)
-    result._data = array
-    result._dtype = result_dtype
-    result._storage = result._counter = storage
-    result._edge = None
-    result._tracked = False
-    if started:
-        span = Span(started, perf_counter() - started)
-        reporting.kernel(op.name, HOST, args, (result,), span)
-    if tracked and modes.grad_enabled:
-        track(op, args, (result,))
-    return result
+    """`apply`, through the short cut for small host tensors."""
+    return op.call(*args)

@@ -234,12 +234,13 @@ def with_out(function: Function) -> Function:
     @functools.wraps(function)
     def accepting_out(*args: Any, out: Any = None, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
-        return result if out is None else _fill_out(function.__name__, result, out)
+        return result if out is None else fill_out(function.__name__, result, out)
 
     return cast("Function", accepting_out)
 
 
-def _fill_out(op: str, result: Any, out: Any) -> Any:
+def fill_out(op: str, result: Any, out: Any) -> Any:
+    """Copy a result into `out=`, which is resized to fit, and return that."""
     several = isinstance(result, (tuple, list))
     if several and (not isinstance(out, (tuple, list)) or len(out) != len(result)):
         raise TypeError(f"{op}(): argument 'out' must be a tuple of {len(result)} tensors")

@@ -51,10 +51,18 @@ class Walk:
         try:
             modes.running_walk = self
             self._deliver(start, roots, grads)
-            ready, step = self._ready, self._step
+            ready, arrived, state = self._ready, self._arrived, modes.__dict__
+            watched = self._useful is not None or modes.checks_nan or bus.active
             while ready:
-                modes.running_node = node = heappop(ready)[1]
-                step(node)
+                state["running_node"] = node = heappop(ready)[1]
+                if watched or node._hooks is not None or not node._edges or node not in arrived:
+                    self._step(node)
+                    continue
+                results = node._run(arrived.pop(node), node._edges)  # All that `_step` would do.
+                if not self.keeps_graph:
+                    node._release()
+                self._deliver(node, node._edges, results)
+                del results
             modes.running_node = outer[0]
             for callback in self.when_done:
                 callback()
@@ -155,7 +163,9 @@ class Walk:
         self, source: Node, edges: Sequence[Edge | None], results: Sequence[Tensor | None]
     ) -> None:
         arrived, waiting = self._arrived, self._waiting
-        for index, edge in enumerate(edges):
+        index = -1
+        for edge in edges:
+            index += 1  # noqa: SIM113 - `enumerate` is slower for so few.
             if edge is None:
                 continue
             node, output, shape, element, backend = edge
@@ -167,14 +177,16 @@ class Walk:
                     or grad._storage.backend is not backend
                 ):
                     grad = _conform(source, index, edge, grad)
-                slots = arrived.get(node)
-                if slots is None:
+                if node in arrived:
+                    slots = arrived[node]
+                    earlier = slots[output]
+                    slots[output] = grad if earlier is None else earlier + grad
+                else:
                     arrived[node] = slots = [None] * node._output_count
-                earlier = slots[output]
-                slots[output] = grad if earlier is None else earlier + grad
+                    slots[output] = grad
             waiting[node] = left = waiting[node] - 1
             if not left:
-                rank = -node._sequence + (_FIRST if type(node) is AccumulateGrad else 0)
+                rank = -node._sequence if node._edges else _FIRST - node._sequence
                 heappush(self._ready, (rank, node))
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from tensorlab._backends.array_module import Array
 from tensorlab._base.dtypes import COMPLEX, FLOATING, INTEGRAL
 from tensorlab._core.operands import Number, Operand, as_number
-from tensorlab._core.pointwise import REAL, Pointwise, Promotion, pointwise
+from tensorlab._core.pointwise import REAL, Pointwise, Promotion
 from tensorlab._core.tensor_base import TensorBase
-from tensorlab._core.writes import with_out
+from tensorlab._core.writes import fill_out
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -45,8 +45,8 @@ class Predicate(Pointwise):
 def unary(op: type[Pointwise]) -> Form:
     """The function of a primitive of one operand; it takes the primitive's name and docstring."""
 
-    def function(input: Tensor) -> Tensor:
-        return pointwise(op, input)
+    def function(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+        return op.call(input) if out is None else fill_out(op.name, op.call(input), out)
 
     return _published(function, op)
 
@@ -54,8 +54,9 @@ def unary(op: type[Pointwise]) -> Form:
 def binary(op: type[Pointwise]) -> Form:
     """`unary`, for a primitive of two operands."""
 
-    def function(input: Operand, other: Operand) -> Tensor:
-        return pointwise(op, input, other)
+    def function(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        result = op.call(input, other)
+        return result if out is None else fill_out(op.name, result, out)
 
     return _published(function, op)
 
@@ -63,7 +64,7 @@ def binary(op: type[Pointwise]) -> Form:
 def _published(function: Form, op: type[Pointwise]) -> Form:
     function.__name__ = function.__qualname__ = op.name
     function.__module__, function.__doc__ = op.__module__, op.__doc__
-    return with_out(function)
+    return function
 
 
 def constant(value: Any, op: str) -> Any:

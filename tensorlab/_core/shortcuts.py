@@ -1,0 +1,141 @@
+"""The dispatcher's short cut, for pointwise ops on small host tensors of one everyday dtype.
+
+At this size Python's calls cost more than the arithmetic, so what `dispatch`, `adopt` and `track`
+do is written out here in one function. Anything unusual, an error included, starts again on the
+general path.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorlab._backends.cpu import HOST, SMALL, quiet
+from tensorlab._base.bus import bus
+from tensorlab._base.dtypes import FLOATING, INTEGRAL
+from tensorlab._base.modes import modes
+from tensorlab._base.spans import Span
+from tensorlab._core import reporting
+from tensorlab._core.dispatch import apply
+from tensorlab._core.graph import edge_of, next_sequence
+from tensorlab._core.saved import Saved
+from tensorlab._core.storage import Storage
+from tensorlab._core.tensor_base import TensorBase, constructor
+from tensorlab._core.tracking import Plan, differentiable_positions, track
+
+if TYPE_CHECKING:
+    from tensorlab._core.pointwise import Pointwise
+    from tensorlab._tensor import Tensor
+
+_ABSENT: Any = object()
+_NUMBERS = frozenset({int, float, type(None)})
+_ndarray, _blank, _fresh_context = np.ndarray, object.__new__, quiet.copy
+
+
+def shortcut(
+    op: type[Pointwise],
+    ufunc: np.ufunc | None = None,
+    constants: tuple[Any, ...] = (),
+    general: Callable[..., Any] | None = None,
+) -> Callable[..., Tensor]:
+    """A function of the op's arguments that runs it.
+
+    An operator fixes the trailing `constants`, and may name the `ufunc` that `forward` then comes
+    down to. `general` takes the place of `apply` for all that the short cut declines.
+    """
+    decline = general or partial(apply, op)
+    compute = ufunc or partial(op.forward, HOST.xp)
+    has_second, has_more = 1 in op.promoted, len(op.promoted) > 2
+    count = len(op.parameters)
+    # Plans by which of the two operands need a gradient; others leave the node to `track`.
+    plain_graph = differentiable_positions(op, count) == [0, 1][: 1 + has_second]
+    plans: list[Any] = [None] * 4
+
+    def call(a: Any, b: Any = _ABSENT, /, *rest: Any) -> Tensor:
+        args = (a,) if b is _ABSENT else (a, b, *rest, *constants) if rest or constants else (a, b)
+        try:
+            element, x, y = a._dtype, a._data, b
+            result_dtype = op.quick[element]
+            suits = type(x) is _ndarray and x.size < SMALL and a._storage.backend is HOST
+            b_tracked = False
+            if has_second:
+                if type(b) is float:
+                    suits = suits and element._kind == FLOATING
+                elif type(b) is int:
+                    suits = suits and element._kind >= INTEGRAL
+                else:
+                    y, b_tracked = b._data, b._tracked
+                    if b._dtype is not element or b._storage.backend is not HOST:
+                        suits = False
+                    suits = suits and type(y) is _ndarray and y.size < SMALL
+            if has_more:
+                suits = suits and element._kind == FLOATING and _NUMBERS.issuperset(map(type, rest))
+            state = modes.__dict__
+            array = x
+            if suits and not state["interceptors"]:
+                started = bus.active and perf_counter()
+                if b is _ABSENT:
+                    array = _fresh_context().run(compute, x)
+                elif ufunc or len(args) == 2:
+                    array = _fresh_context().run(compute, x, y)
+                else:
+                    array = _fresh_context().run(compute, x, y, *args[2:])
+                if type(array) is not _ndarray:
+                    array = np.array(array)
+            suits = array is not x and array is not y and array.dtype is result_dtype._numpy
+        except Exception:
+            suits = False
+        if not suits or array.base is not None:
+            return decline(*args)
+
+        storage = _blank(Storage)
+        storage.owner = array
+        storage.backend = HOST
+        storage.version = -1 if state["inference"] else 0
+        storage.entry = None
+        storage.pinned = storage.exposed = False
+        result = _blank(constructor.tensor_class)
+        result._data = array
+        result._dtype = result_dtype
+        result._storage = result._counter = storage
+        result._edge = None
+        result._tracked = False
+        if started:
+            reporting.kernel(op.name, HOST, args, (result,), Span(started, perf_counter() - started))
+        if not ((a._tracked or b_tracked) and state["grad_enabled"]):
+            return result
+        if started or state["keeps_stacks"] or not plain_graph or result_dtype._kind != FLOATING:
+            track(op, args, (result,))
+            return result
+
+        first = second = None
+        if a._tracked and ((first := a._edge) is None or a._view is not None):
+            first = edge_of(a)
+        if b_tracked and ((second := b._edge) is None or b._view is not None):
+            second = edge_of(b)
+        needs = (0 if first is None else 1) + (0 if second is None else 2)
+        if not needs:
+            return result
+        plan = plans[needs]
+        if plan is None:
+            plan = plans[needs] = Plan(op, count, (first is not None, second is not None))
+        node = _blank(plan.node_class)
+        node._edges = (first, second) if has_second else (first,)
+        node._sequence = next_sequence()
+        node._plan = plan
+        node._saved = saved = []
+        for fetch in plan.fetches:
+            if type(fetch) is int:
+                arg = args[fetch]
+                saved.append(Saved(arg) if isinstance(arg, TensorBase) else arg)
+            else:
+                saved.append(fetch(args, (result,)))
+        result._edge = node, 0, array.shape, result_dtype, HOST
+        result._tracked = True
+        return result
+
+    return call
