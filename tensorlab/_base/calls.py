@@ -6,6 +6,11 @@ from typing import NamedTuple
 
 from tensorlab._base.sites import user_call
 
+_LIKES = ("empty", "full", "ones", "zeros", "rand", "randint", "randn")
+FACTORIES = frozenset(
+    {*_LIKES, *(f"{name}_like" for name in _LIKES), *(f"new_{name}" for name in _LIKES[:4])}
+    | {"arange", "eye", "linspace", "logspace", "normal", "randperm", "scalar_tensor"}
+)
 _MOVES = frozenset({"to", "cuda", "cpu", "type", "type_as"})
 _TIMING = ("<magic-timeit", "<timed", "<timeit")
 # Code here works through whole models, in tensorlab and in PyTorch alike.
@@ -33,3 +38,14 @@ def current_call() -> Call:
         opcodes = frame.f_code.co_code[frame.f_lasti + 2 : frame.f_lasti + 64 : 2]
         discards = next((each for each in opcodes if each != _CACHE), None) == _POP_TOP
     return Call(frame.f_lasti, wholesale, discards)
+
+
+def factory_called(op: str) -> str:
+    """The user's name for what led to a factory's kernel: "randn" or "Linear", not "normal"."""
+    for code in user_call()[1]:
+        owner, _, name = code.co_qualname.rpartition(".")
+        if name == "__init__" and f"{os.sep}nn{os.sep}" in code.co_filename:
+            return owner
+        if name in FACTORIES:
+            return name
+    return op

@@ -238,7 +238,14 @@ class BackwardStarted(Event):
 
 @dataclass(slots=True)
 class BackwardEnded(Event):
-    pass
+    norms_follow: bool = False  # A real GPU is still working them out.
+
+
+@dataclass(slots=True)
+class NormsArrived(Event):
+    """Gradient norms by node, for the pass that said that they would follow."""
+
+    norms: dict[int, float]
 
 
 @dataclass(slots=True)

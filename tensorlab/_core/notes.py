@@ -8,7 +8,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tensorlab._base.events import NodeMade, Operand, Origin, Role, Saved, Scope
+from tensorlab._base.events import Broadcast, NodeMade, Operand, Origin, Role, Saved, Scope
 from tensorlab._base.sites import UNKNOWN, Site
 
 if TYPE_CHECKING:
@@ -30,6 +30,7 @@ class Note:
     written_at: Site | None = None
     writes: int = 0  # Unlike the version, this counts writes through `.data` and in inference.
     role: Role | None = None
+    broadcast: Broadcast | None = None  # A suspect one that it comes from.
 
 
 def note_on(storage: Storage) -> Note:
@@ -89,7 +90,9 @@ def describe_node(
     if not inputs and (leaf := getattr(node, "variable", None)) is not None:
         name = "AccumulateGrad"
         return NodeMade(node._sequence, name, device, shape, (), (), scopes, site, id_of(leaf))
-    return NodeMade(node._sequence, node.name(), device, shape, inputs, saved_by(node), scopes, site)
+    return NodeMade(
+        node._sequence, node.name(), device, shape, inputs, saved_by(node), scopes, site
+    )
 
 
 class NodeWatch(weakref.ref["Node"]):

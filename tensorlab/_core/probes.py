@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from time import perf_counter
 from typing import TYPE_CHECKING, Any, Literal
 
 from tensorlab._backends.hollow import Hollow
@@ -64,45 +63,6 @@ def non_finite(
             intended = given or not tensors
             found.append(NonFinite(op, value, storage, inputs, site, forward, intended, half))
     return found
-
-
-class NormSampler:
-    """Chooses backward passes in which to take gradient norms, for a fiftieth of the time."""
-
-    def __init__(self) -> None:
-        self.sampling = False
-        self._not_before = self._spent = 0.0
-
-    def start(self) -> None:
-        self.sampling, self._spent = perf_counter() >= self._not_before, 0.0
-
-    def end(self) -> None:
-        if self.sampling:
-            self.sampling, self._not_before = False, perf_counter() + 50 * self._spent
-
-    def reset(self) -> None:
-        self._not_before = 0.0
-
-    def norm(self, grads: Sequence[Tensor | None]) -> float | None:
-        """None on a real GPU, where reading it would make the host wait."""
-        started = perf_counter()
-        present = [grad for grad in grads if grad is not None]
-        if not all(map(is_on_host, present)):
-            return None
-        squares = sum(
-            grad._storage.backend.call(_sum_of_squares, grad._storage.backend.xp, grad._data)
-            for grad in present
-        )
-        self._spent += perf_counter() - started
-        return math.sqrt(squares)
-
-
-def _sum_of_squares(xp: Any, data: Any) -> float:
-    flat = data.ravel("K")
-    if flat.itemsize >= 4 and 1e-30 < (total := abs(xp.vdot(flat, flat))) < math.inf:
-        return float(total)
-    wide = flat.astype("complex128" if flat.dtype.kind == "c" else "float64")
-    return float(abs(xp.vdot(wide, wide)))
 
 
 def mark_added_axis(op: str, args: Sequence[Any], result: Tensor) -> None:

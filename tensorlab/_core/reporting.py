@@ -5,17 +5,19 @@ from __future__ import annotations
 import threading
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from tensorlab._backends import registry
 from tensorlab._base import events
 from tensorlab._base.bus import bus
-from tensorlab._base.calls import current_call
+from tensorlab._base.calls import current_call, factory_called
 from tensorlab._base.events import Kernel, Origin, Role, Scope
 from tensorlab._base.modes import modes
 from tensorlab._base.sites import UNKNOWN, Site, user_site
 from tensorlab._core import probes
+from tensorlab._core.norms import NormSampler
 from tensorlab._core.notes import (
     NodeWatch,
     Note,
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
 
 _SCALAR_READS = frozenset({"item", "bool", "int", "float"})
+_GENERIC_FACTORIES = frozenset({"empty", "normal", "random", "uniform"})
 _CHECKSUM_BYTES = 1 << 24
 
 
@@ -55,11 +58,11 @@ class _Thread(threading.local):
         self.calls: list[int] = []
         self.backward: Site | None = None  # The line of the outermost backward call.
         self.copy: tuple[bool, bool] | None = None  # `Sync.reads` and `.bulk`, for a copy's wait.
-        self.broadcast: tuple[int, events.Broadcast] | None = None  # Waits for the result's node.
+        self.has_broadcast = False  # Some storage's note has a broadcast that waits for a node.
 
 
 wishes = Wishes()
-sampler = probes.NormSampler()
+sampler = NormSampler()
 _thread = _Thread()
 _cards: object = None
 
@@ -109,7 +112,7 @@ def freed(entry: Entry) -> None:
 def made(op: str, tensor: Tensor) -> None:
     """A tensor came from the user's data, or from a factory that runs no kernel."""
     note = note_on(tensor._storage)
-    note.op, note.site = op, user_site()
+    note.op, note.site = factory_called(op) if op in _GENERIC_FACTORIES else op, user_site()
     if wishes.values and not op.startswith("empty"):
         for event in probes.non_finite(op, (), (tensor,), note.site, None):
             bus.emit(event)
@@ -135,6 +138,8 @@ def kernel(
         listener(event)
     if op == "fused":
         bus.emit(events.Fused(site, args[0].ops, args[0].source))
+    elif op in _GENERIC_FACTORIES:
+        op = factory_called(op)
     for result in results:
         storage = result._storage
         if storage.entry is None and not hasattr(storage, "note"):
@@ -147,6 +152,8 @@ def kernel(
                 probes.mark_added_axis(op, args, result)
             elif shape[-1] == shape[-2]:
                 _look_for_broadcast(op, args, result, site)
+    if _thread.has_broadcast and node is None:
+        _follow_broadcast(args, results)
     if wishes.values:
         for found in probes.non_finite(op, args, results, site, forward):
             bus.emit(found)
@@ -157,7 +164,15 @@ def _look_for_broadcast(op: str, args: Sequence[Any], result: Tensor, site: Site
         a, b = args[:2]
         if probes.silently_broadcast(a, b) or probes.silently_broadcast(b, a):
             event = events.Broadcast(op, (a._data.shape, b._data.shape), 0, site)
-            _thread.broadcast = note_on(result._storage).id, event
+            note_on(result._storage).broadcast, _thread.has_broadcast = event, True
+
+
+def _follow_broadcast(args: Sequence[Any], results: Sequence[Tensor]) -> None:
+    """One outside the graph, as in a target, is followed to the op at which it joins."""
+    for arg in filter(probes.is_tensor, args):
+        if (event := note_on(arg._storage).broadcast) is not None:
+            for result in results:
+                note_on(result._storage).broadcast = event
 
 
 def loss_broadcast(op: str, input: Tensor, target: Tensor) -> None:
@@ -246,11 +261,9 @@ def node_made(node: Node, results: Sequence[Tensor]) -> None:
     if not results and _is_parameter(output):
         take_role(output, "parameter")
     _announce(node, output._storage.backend.label, output._data.shape, thread.scopes, user_site(3))
-    if (waiting := thread.broadcast) is not None and results:
-        thread.broadcast = None
-        if waiting[0] == note_on(output._storage).id:
-            waiting[1].node = node._sequence
-            bus.emit(waiting[1])
+    if thread.has_broadcast and results and (note := note_on(output._storage)).broadcast:
+        bus.emit(replace(note.broadcast, node=node._sequence))
+        note.broadcast = None
 
 
 def _announce(
@@ -310,6 +323,7 @@ def backward_started(roots: Sequence[Tensor], create_graph: bool) -> None:
     if modes.running_node is None:
         _thread.backward = user_site()
         if wishes.norms:
+            collect_norms()
             sampler.start()
     nodes = tuple(edge[0]._sequence for edge in edges)
     losses = tuple(note_on(root._storage).id for root in roots)
@@ -318,7 +332,11 @@ def backward_started(roots: Sequence[Tensor], create_graph: bool) -> None:
 
 def node_run(node: Node, grads: Sequence[Tensor | None], results: Sequence[Tensor | None]) -> None:
     """A node turned `grads` into `results`. While it ran, it was `modes.running_node`."""
-    bus.emit(events.NodeRun(node._sequence, sampler.norm(grads) if sampler.sampling else None))
+    bus.emit(
+        events.NodeRun(
+            node._sequence, sampler.norm(node._sequence, grads) if sampler.sampling else None
+        )
+    )
 
 
 def node_released(node: Node) -> None:
@@ -330,9 +348,13 @@ def node_released(node: Node) -> None:
 
 def backward_ended() -> None:
     """A backward pass ended, with an error or without."""
-    if modes.running_node is None:
-        sampler.end()
-    bus.emit(events.BackwardEnded())
+    bus.emit(events.BackwardEnded(norms_follow=modes.running_node is None and sampler.end()))
+
+
+def collect_norms() -> None:
+    """Report the norms that real GPUs have finished since."""
+    if norms := sampler.arrived():
+        bus.emit(events.NormsArrived(norms))
 
 
 def take_role(tensor: Tensor, role: Role) -> None:
@@ -427,6 +449,8 @@ def optimizer_step_ended(optimizer: Any) -> None:
             take_role(parameter, "parameter")
             if parameter._grad is not None:
                 fed.append(id_of(parameter))
+                if wishes.values:
+                    _check_stepped(parameter, type(optimizer).__name__)
             elif parameter._leaf is not None and parameter._leaf.requires_grad:
                 starved.append(operand_of(parameter))
     for state in optimizer.state.values():
@@ -435,6 +459,12 @@ def optimizer_step_ended(optimizer: Any) -> None:
                 if probes.is_tensor(each):
                     take_role(each, "optimizer state")
     bus.emit(events.StepEnded(_optimizer_id(optimizer), tuple(fed), tuple(starved), user_site()))
+
+
+def _check_stepped(parameter: Tensor, optimizer: str) -> None:
+    operands = parameter, parameter._grad
+    for found in probes.non_finite(f"{optimizer}.step", operands, (parameter,), user_site(), None):
+        bus.emit(found)
 
 
 def _optimizer_id(optimizer: Any) -> int:

@@ -73,6 +73,7 @@ class Recording:
             events.NodeDied: [let_go],
             events.BackwardStarted: [graph.backward_started],
             events.BackwardEnded: [graph.backward_ended],
+            events.NormsArrived: [graph.norms_arrived],
             events.StepEnded: [lambda _: marks.step(memory.tick)],
             events.CellStarted: [lambda event: marks.start_cell(event, totals, memory, graph)],
             events.CellEnded: [lambda _: marks.end_cell(totals, memory, graph)],

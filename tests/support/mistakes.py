@@ -125,7 +125,7 @@ def plain_list_of_layers(torch, fixed):
     net(torch.ones(2, 3, device="cuda"))
 
 
-@mistake("unregistered-tensor", raises=True, mentions="tables['position']")
+@mistake("unregistered-tensor", raises=True, mentions="`net[1].tables['position']`")
 def table_in_an_inner_module(torch, fixed):
     class Positions(torch.nn.Module):
         def __init__(self):
@@ -312,7 +312,7 @@ def copying_between_gpus(torch, fixed):
     return there
 
 
-@mistake("made-on-cpu")
+@mistake("made-on-cpu", mentions="randn(")
 def noise_from_the_host(torch, fixed):
     for _ in range(4):
         noise = torch.randn(8, device="cuda") if fixed else torch.randn(8).cuda()  # here
@@ -503,6 +503,25 @@ def a_row_that_is_wholly_masked(torch, fixed):
     masked = scores.masked_fill(torch.ones(2, 2).triu(1 if fixed else 0).bool(), float("-inf"))
     weights = masked.softmax(-1)  # here
     weights.square().sum().backward()
+
+
+@mistake("nan-source", mentions="Adam.step")
+def adam_with_no_epsilon(torch, fixed):
+    w = torch.zeros(3, requires_grad=True)
+    optimizer = torch.optim.Adam([w], eps=1e-8 if fixed else 0)
+    for _ in range(2):
+        optimizer.zero_grad()
+        w.square().sum().backward()
+        optimizer.step()  # here
+
+
+@mistake("silent-broadcast")
+def a_target_made_without_gradients(torch, fixed):
+    model, optimizer, x, reward = regression(torch)
+    with torch.no_grad():
+        best = model(x).max(1, keepdim=fixed).values
+        target = reward + 0.9 * best  # here
+    step(optimizer, (model(x) - target.clamp(-1, 1)).square().mean())
 
 
 @mistake("silent-broadcast", mentions="(16, 16)")

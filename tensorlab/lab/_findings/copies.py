@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from tensorlab._base.calls import FACTORIES
 from tensorlab._base.events import BackwardStarted, ModuleEntered, StepEnded, Sync, Transfer
 from tensorlab._base.sites import Site
 from tensorlab.lab._findings.rule import Recent, Rule, on, quoted
@@ -15,11 +16,7 @@ if TYPE_CHECKING:
 
 SEVERAL = 3
 READS_IN_A_LOOP = 8
-_FROM_DATA = frozenset({"tensor", "as_tensor", "scalar_tensor"})
-_FACTORIES = frozenset(
-    {"arange", "empty", "eye", "full", "linspace", "logspace", "normal", "ones", "zeros"}
-    | {"rand", "randint", "randn", "randperm"}
-)
+_FROM_DATA = frozenset({"tensor", "as_tensor"})
 
 
 @dataclass(slots=True)
@@ -89,7 +86,7 @@ class RepeatedUpload(Rule):
             return
         if event.scalar is not None and origin.op in _FROM_DATA:
             kind, alike = "scalar-tensor", (origin.site, event.scalar)
-        elif origin.op in _FACTORIES:
+        elif origin.op in FACTORIES:
             kind, alike = "made-on-cpu", (origin.site, 0.0)
         else:
             return

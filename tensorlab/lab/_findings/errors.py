@@ -123,8 +123,8 @@ class OutOfMemory(Rule):
         stranded = max(0, card.reserved - device.allocated)
         room = max(0, card.capacity - card.reserved)
         lines.append(
-            f"Fragmentation holds {format_size(stranded)}, reserved in pieces too small for this."
-            f" Up to {format_size(room)} would fit."
+            f"Lost to fragmentation: {format_size(stranded)}, reserved in pieces too small for it."
+            f" A new block of up to {format_size(room)} would fit."
         )
         fix = _FIX_BY_LARGEST_KIND[max(kinds, key=kinds.__getitem__) if holders else "other"]
         if event.nbytes > card.capacity:

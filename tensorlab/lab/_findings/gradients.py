@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from tensorlab.lab._watcher import Watcher
 
 _READS = frozenset({"item", "tolist", "numpy"})  # More often for a log than for computing on.
-_WALKS_A_LINE = 2
+_WALKS_A_LINE = 128  # One line may serve every layer of a model.
 _ERASERS = frozenset({"zero_", "fill", "fill_", "copy_"})
 _REMAKE = "Make the optimizer after the model has its final layers and is on its device."
 
@@ -124,7 +124,7 @@ class Starved(Rule):
             elif leaf in self._fed:
                 continue
             elif cut:
-                why = f": {cut.how} cuts the graph here."
+                why = f": `{cut.how}` cuts the graph here."
                 verdict = "no-gradient", cut.site, why, _fix_for(cut)
             elif not self.state.graph.passes:
                 why = ": backward has not been called."
@@ -152,7 +152,7 @@ def _made_at(operand: Operand) -> Site | None:
 
 def _fix_for(cut: Cut) -> str:
     return (
-        f"Compute on the tensor itself, without {cut.how}; torch.stack joins tensors and keeps"
+        f"Compute on the tensor itself, without `{cut.how}`; torch.stack joins tensors and keeps"
         " their graphs. To freeze a layer, call requires_grad_(False) on it."
     )
 

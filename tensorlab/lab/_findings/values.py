@@ -25,6 +25,7 @@ _GUARDS = {
     "sqrt": "Add a small epsilon to its input: the gradient at zero is infinite.",
     "exp": "Subtract the maximum first, or use logsumexp, softmax or softplus.",
     "div": "Add a small epsilon to the divisor.",
+    "adam": "Keep the parameters in float32 and use autocast, or raise eps.",
     "softmax": "Leave at least one entry of each row unmasked.",
 }
 _GUARD = (
@@ -86,7 +87,7 @@ class NanSource(Rule):
             reached = f"the gradient of {quoted(self.names().of_tensor(leaf), 'a parameter')}"
         if maker.forward:
             message = f"The backward of this line ({maker.op}) made the first {maker.value}"
-        elif maker.intended or (maker.inputs and maker.inputs[0] not in self._makers):
+        elif maker.intended or set(maker.inputs) - {maker.storage, *self._makers}:
             message = f"{maker.op} brought in the first {maker.value}"
         else:
             message = f"{maker.op} made the first {maker.value}"

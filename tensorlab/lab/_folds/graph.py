@@ -11,6 +11,7 @@ from tensorlab._base.events import (
     NodeMade,
     NodeReleased,
     NodeRun,
+    NormsArrived,
     Saved,
 )
 from tensorlab._base.sites import Site
@@ -45,6 +46,7 @@ class Graph:
     made: int = 0
     passes: int = 0
     dropped: int = 0  # Live nodes forgotten to stay within MOST_NODES.
+    _awaiting_norms: Pass | None = None
     _depth: int = 0  # A checkpoint's backward runs inside another.
 
     def node_made(self, event: NodeMade) -> None:
@@ -87,6 +89,14 @@ class Graph:
             self.passes += 1
             if self.last.sampled:
                 self.last_sampled = self.last
+            if event.norms_follow:
+                self._awaiting_norms = self.last
+
+    def norms_arrived(self, event: NormsArrived) -> None:
+        if (sampled := self._awaiting_norms) is not None:
+            for node in sampled.nodes:
+                node.norm = event.norms.get(node.made.node, node.norm)
+            sampled.sampled, self.last_sampled, self._awaiting_norms = True, sampled, None
 
     def upstream(self, roots: tuple[int, ...]) -> list[GraphNode]:
         """The live nodes that gradients from these would reach, the nearest first."""

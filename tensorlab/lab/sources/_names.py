@@ -77,18 +77,23 @@ class Names:
 
     def _walk(self, namespaces: Iterable[Namespace]) -> None:
         source = self._source
-        queue: deque[tuple[Path, Any]] = deque(
-            ((name,), value) for space in namespaces for name, value in _entries(space)
-        )
-        # An optimizer reaches parameters in fewer steps than a deep model, whose names are better.
-        later: deque[tuple[Path, Any]] = deque()
+        # Each queue waits for those before it, which lead to better names.
+        queue, second_best, optimized = queues = [deque[tuple[Path, Any]]() for _ in range(3)]
+        for space in namespaces:
+            for name, value in _entries(space):
+                is_poor = name in ("self", "Out") or name.startswith("_")
+                (second_best if is_poor else queue).append(((name,), value))
         seen: dict[int, Any] = {}  # Holds what it has seen, so that no id is used twice.
         found: dict[int, TensorInfo] = {}
         named_first = None
-        while queue or later:
-            if not queue and named_first is None:
-                named_first = len(found)
-            path, value = (queue or later).popleft()
+        while any(queues):
+            if not queue:
+                waiting = second_best or optimized
+                if waiting is optimized:
+                    named_first = len(found)
+                queue.extend(waiting)
+                waiting.clear()
+            path, value = queue.popleft()
             kind = type(value)
             if id(value) in found:
                 info, name = found[id(value)], "".join(path)
@@ -107,7 +112,7 @@ class Names:
             elif len(path) >= MOST_DEPTH:
                 continue
             elif issubclass(kind, source.optimizer_type):
-                later.extend(((*path, *steps), each) for steps, each in _optimizer_parts(value))
+                optimized.extend(((*path, *rest), each) for rest, each in _optimizer_parts(value))
             else:
                 if issubclass(kind, source.module_type):
                     self._modules.append((path, value))
@@ -204,14 +209,12 @@ def locals_of(frame: types.FrameType) -> Namespace:
 
 
 def _entries(namespace: Namespace) -> list[tuple[str, Any]]:
-    """Names such as `_` and `Out` come last, so that one the user chose wins."""
-    entries = [
+    return [
         (name, value)
         for name, value in list(namespace.items())
         if type(name) is str and not (name.startswith("__") and name.endswith("__") and name[2:-2])
         if not name.startswith(("@", "."))  # What pytest and comprehensions keep for themselves.
     ]
-    return sorted(entries, key=lambda entry: entry[0].startswith("_") or entry[0] == "Out")
 
 
 def _is_machinery(kind: type) -> bool:

@@ -69,6 +69,7 @@ class Native(Source):
 
     def flush(self) -> None:
         reporting.bury_nodes()
+        reporting.collect_norms()
         storage.collect()
         reporting.follow_cards()
 
