@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Unpack
 
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base.dtypes import float32, float64
+from tensorlab._base.layouts import strided
 from tensorlab._ops.creation.options import Options
 from tensorlab._ops.creation.windows import (
     BLACKMAN,
@@ -43,6 +44,8 @@ def _window(op: str, length: int, sym: bool, profile: Profile, options: Options)
         raise ValueError(f"{op} requires non-negative window length, got M={length}")
     if options.get("dtype") not in (None, float32, float64):
         raise ValueError(f"{op} expects float32 or float64 dtypes, got {options['dtype']}")
+    if options.get("layout") not in (None, strided):
+        raise ValueError(f"{op} is implemented for strided tensors only, got {options['layout']}")
     return window(op, length, sym, profile, options)
 
 

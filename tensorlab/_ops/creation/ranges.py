@@ -6,9 +6,11 @@ import math
 import operator
 from typing import TYPE_CHECKING, Any, Unpack
 
+import numpy as np
+
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base import dtypes
-from tensorlab._core.operands import Number, Operand
+from tensorlab._core.operands import Operand
 from tensorlab._core.primitive import Spec
 from tensorlab._core.tensor_base import TensorBase
 from tensorlab._ops.creation.filled import number_of
@@ -47,6 +49,10 @@ def arange(
             f"arange: cannot go from {first} to {last} in steps of {gap}. The bounds must be "
             "finite, and the step must be nonzero and lead from one towards the other."
         )
+    if element is dtypes.int64 and not whole:  # PyTorch counts these after dropping fractions.
+        first, last, gap, whole = int(first), int(last), int(gap), True
+        if not gap:
+            raise ValueError(f"arange: step must be nonzero as an int64, got {step}")
     count = -((first - last) // gap) if whole else math.ceil(min((last - first) / gap, 2.0**63))
     if element._kind == dtypes.INTEGRAL:
         first, gap = int(first), int(gap)
@@ -57,8 +63,11 @@ def arange(
 class Linspace(Factory):
     @staticmethod
     def forward(
-        xp: ArrayModule, spec: Spec, count: int, start: Number, end: Number, base: float | None
+        xp: ArrayModule, spec: Spec, count: int, start: Any, end: Any, base: float | None
     ) -> Array:
+        # Single precision rounds the ends and the gap first, and each point once more.
+        rounded = np.float32 if spec.dtype is dtypes.float32 and base is None else lambda x: x
+        start, end = rounded(start), rounded(end)
         steps, gap = xp.arange(count), (end - start) / max(count - 1, 1)
         # Counting from the nearer end makes both ends exact.
         points = xp.where(

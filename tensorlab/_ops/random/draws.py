@@ -158,13 +158,13 @@ def uniform_(
 
 
 def normal_sampler(element: dtypes.dtype, mean: float, std: float, dense: bool) -> Sampler:
-    working = working_type("normal", element, True)
+    working_type("normal", element, True)
     if not std >= 0:
         raise RuntimeError(f"normal expects std >= 0.0, but found std {std}")
     scale = std / math.sqrt(2) if element.is_complex else std
 
     def sample(xp: ArrayModule, source: Source, count: int) -> Array:
-        values = source.normal(xp, count, working, dense)
+        values = source.normal(xp, count, element.to_real()._numpy, dense)
         return values if (mean, scale) == (0, 1) else values * scale + mean
 
     return _by_parts(element, sample)
@@ -294,12 +294,12 @@ def fill_bernoulli(input: Tensor, p: float, generator: Generator | None) -> Tens
 def exponential_(input: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
     """Fill with waiting times at the rate `lambd`."""
     _check(lambd > 0, "exponential_", "lambda > 0.0", lambd)
-    working = working_type("exponential", input._dtype)
+    working_type("exponential", input._dtype)
     return fill(
         Exponential,
         input,
         generator,
-        lambda xp, source, n: source.exponential(xp, n, working) / lambd,
+        lambda xp, source, n: source.exponential(xp, n) / lambd,
     )
 
 

@@ -62,11 +62,16 @@ class Mersenne(Source):
     def normal(self, xp: ArrayModule, count: int, element: Any, dense: bool = True) -> Array:
         if count < _BLOCK or not dense:
             return self._normals_in_turn(xp, count)
-        values, whole = self.uniform(xp, count, element), count - count % _BLOCK
-        values[:whole] = box_muller(xp, values[:whole].reshape(-1, 2, _BLOCK // 2))
-        if whole < count:
-            values[-_BLOCK:] = box_muller(xp, self.uniform(xp, _BLOCK, element).reshape(1, 2, -1))
-        return values
+        whole = count - count % _BLOCK
+        # A last, partial block is made from 16 further numbers, and overlaps the one before.
+        values = self.uniform(xp, whole, element)
+        values = box_muller(xp, values.reshape(-1, 2, _BLOCK // 2))
+        if whole == count:
+            return values
+        if np.dtype(element).itemsize > 2:
+            self.uniform(xp, count - whole, element)  # PyTorch draws these and never uses them.
+        last = box_muller(xp, self.uniform(xp, _BLOCK, element).reshape(1, 2, -1))
+        return np.concatenate([values[: count - _BLOCK], last])
 
     def _normals_in_turn(self, xp: ArrayModule, count: int) -> Array:
         """A pair at a time, in float64; one left over is kept for the next call."""
@@ -79,7 +84,7 @@ class Mersenne(Source):
     def bernoulli(self, xp: ArrayModule, count: int, p: float) -> Array:
         return self.longs(xp, count) & (2**53 - 1) < math.ceil(p * 2**53)
 
-    def exponential(self, xp: ArrayModule, count: int, element: Any) -> Array:
+    def exponential(self, xp: ArrayModule, count: int) -> Array:
         return -np.log1p(-self.uniform(xp, count, np.float64))
 
     def permutation(self, xp: ArrayModule, count: int) -> Array:

@@ -229,7 +229,7 @@ class Multinomial(Primitive):
         )
         if count == 1 or not replacement:
             # A race of exponential clocks, each running at the rate of its weight.
-            clocks = source.exponential(xp, weights.size, weights.dtype).reshape(weights.shape)
+            clocks = source.exponential(xp, weights.size).reshape(weights.shape)
             speeds = weights / clocks
             if count == 1:
                 return speeds.argmax(-1)[..., None]

@@ -18,7 +18,7 @@ _BISECTIONS = 36
 
 
 class Source(ABC):
-    """Turns random bits into distributions. `element` is NumPy's float32 or float64."""
+    """Turns random bits into distributions. `element` is a NumPy float type; halves get float32."""
 
     seed: int
 
@@ -44,7 +44,7 @@ class Source(ABC):
 
     def uniform(self, xp: ArrayModule, count: int, element: Any) -> Array:
         """Evenly from 0 up to but not including 1."""
-        digits = 53 if element == np.float64 else 24
+        digits, element = (53, np.float64) if element == np.float64 else (24, np.float32)
         bits = self.longs(xp, count) if digits > 32 else self.words(xp, count)
         bits &= (1 << digits) - 1
         values = bits.view(f"i{bits.itemsize}").astype(element)  # Signed converts quicker.
@@ -67,7 +67,7 @@ class Source(ABC):
         """A mask that is true with probability `p`."""
         return self.words(xp, count) < np.int64(round(p * 2**32))
 
-    def exponential(self, xp: ArrayModule, count: int, element: Any) -> Array:
+    def exponential(self, xp: ArrayModule, count: int) -> Array:
         """Exponential with a rate of one, and never zero."""
         return -xp.log(self._inside(xp, count))
 

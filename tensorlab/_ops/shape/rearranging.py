@@ -14,6 +14,7 @@ from tensorlab._core.operands import settle_devices
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._core.tensor_base import TensorBase, order_of
 from tensorlab._ops.arguments import Ints, replaced, spread_tensors, tensor_op
+from tensorlab._ops.creation.ranges import arange
 from tensorlab._ops.shape.joining import stack
 
 if TYPE_CHECKING:
@@ -256,7 +257,7 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
         raise RuntimeError(f"combinations: r must not be negative, got {r}")
     if not r:
         return input.new_empty(0)
-    positions = input.new_ones(input.shape, dtype=int64).cumsum(0) - 1
+    positions = arange(len(input), device=input.device)
     picks = positions[:, None]
     for _ in range(r - 1):
         rows, following = (positions >= picks[:, -1:] + (not with_replacement)).nonzero().unbind(1)

@@ -243,7 +243,7 @@ def sum_to_size(input: Tensor, *sizes: Ints, size: Ints | None = None) -> Tensor
         raise RuntimeError(f"sum_to_size: {list(wanted)} is not expandable to size {list(shape)}")
     dims = [d for d in range(len(shape)) if d < added or shape[d] != wanted[d - added]]
     if not dims:
-        return input
+        return input if wanted else input.sum()
     if len(dims) == added:
         return input.sum(dims)
     summed = input.sum(dims, keepdim=True)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensorlab._backends.array_module import Array, ArrayModule
-from tensorlab._base.dtypes import int64
+from tensorlab._base.dtypes import INTEGRAL, int64
 from tensorlab._base.shapes import Shape, as_ints, wrap_dim
 from tensorlab._core.dispatch import apply
 from tensorlab._core.primitive import Primitive, Spec
@@ -106,6 +106,8 @@ def sliced(input: Tensor, dim: int, part: slice) -> Tensor:
 def narrow(input: Tensor, dim: int, start: int | Tensor, length: int) -> Tensor:
     """A view of `length` positions along a dimension."""
     dim = _existing_dim(input, dim, "narrow")
+    if isinstance(start, TensorBase) and (start._data.ndim or start._dtype._kind != INTEGRAL):
+        raise RuntimeError("narrow(): start must be an int or a 0-dim integral Tensor")
     size, first, length = input._data.shape[dim], operator.index(start), operator.index(length)
     if length < 0:
         raise RuntimeError(f"narrow(): length must be non-negative, got {length}")

@@ -17,6 +17,7 @@ from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._core.tensor_base import Geometry, alias_as, allocate, take_memory
 from tensorlab._core.views import ViewPrimitive, apply_view, become_view
 from tensorlab._ops.arguments import Ints, along, checked_strides, replaced, tensor_op
+from tensorlab._ops.creation.ranges import arange
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -113,7 +114,7 @@ def _summed_into(memory: Tensor, values: Tensor, strides: Shape, offset: int) ->
     """Add values to the places of a flat, zeroed tensor that the strides lead to."""
     shape = values._data.shape
     if _may_overlap(shape, strides):
-        places = memory.new_ones(memory.shape, dtype=int).cumsum(0) - 1
+        places = arange(len(memory), device=memory.device)
         return memory.put(as_strided(places, shape, strides, offset), values, accumulate=True)
     as_strided(memory, shape, strides, offset).copy_(values)
     return memory
