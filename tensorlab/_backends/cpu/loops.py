@@ -220,7 +220,8 @@ class Loop:
     ) -> None:
         nest = _Nest(table, layout, operands)
         start, combine, _ = _REDUCERS[how]
-        real = next(each.kind for each in operands[1:] if getattr(each, "kind", "i")[0] != "i")
+        kinds = (each.kind for each in operands[1:] if isinstance(each, Pointer))
+        real = next((kind for kind in kinds if kind in _ELEMENTS), task.real)
         kind = DOUBLE if how == "sum" else real
         # The result may be float64 where the formula is not.
         nest.operands = [each.to(real) if type(each) is Value else each for each in nest.operands]

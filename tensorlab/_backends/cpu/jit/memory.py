@@ -101,9 +101,6 @@ class Pointer:
         """Further on by this many elements, whatever the step."""
         return (self.stepping(1) + elements).stepping(self.step)
 
-    def viewed_as(self, element: Any) -> Pointer:
-        return Pointer(self.address, np.dtype(element))
-
     def __add__(self, count: Index) -> Pointer:
         return Pointer(self._locate(count), self.element, self.step)
 
@@ -125,13 +122,6 @@ class Pointer:
         else:
             name = self._masked("store" if address.lanes == 1 else "scatter", address, lanes)
             call(name, "void", stored, address, constant(1, INT32), _or_all(mask, lanes))
-
-    def gather(self, indices: Value, mask: Value | None) -> Value:
-        return self._widen(self._load(self._locate(indices), indices.lanes, mask))
-
-    def rounded(self, value: Value) -> Value:
-        """`value` as it would read after being stored here."""
-        return self._widen(self._narrow(value.to(self.kind)))
 
     def prefetch(self, at: Index) -> None:
         hints = (constant(number, INT32) for number in (0, 3, 1))  # Data, to read, into L1.
@@ -187,6 +177,12 @@ class Pointer:
             nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
             return where(value != value, 0x7FC0, nearest_even).to("i16")
         return value.to(self._stored)
+
+
+def rounded(value: Value, element: np.dtype[Any]) -> Value:
+    """`value` as it would read after being stored as `element`."""
+    nowhere = Pointer(Value("ptr", 1, "null"), element)
+    return nowhere._widen(nowhere._narrow(value.to(nowhere.kind)))
 
 
 def _or_all(mask: Value | None, lanes: int) -> Value:

@@ -11,8 +11,8 @@ from tensorlab._backends.cpu.jit import maths
 from tensorlab._backends.cpu.jit.flow import loop
 from tensorlab._backends.cpu.jit.kernel import Kernel, Task, parts_for, tasks_for
 from tensorlab._backends.cpu.jit.memory import Pointer, Span
-from tensorlab._backends.cpu.jit.values import Value, Variable, fma, fold
 from tensorlab._backends.cpu.jit.target import LANES
+from tensorlab._backends.cpu.jit.values import Value, Variable, fma, fold
 from tensorlab._backends.cpu.kernels.copies import FLOATS, dense, dense_or_none, wide
 from tensorlab._backends.cpu.kernels.lines import Line
 from tensorlab._backends.cpu.kernels.table import FEW, stands_in_for

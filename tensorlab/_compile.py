@@ -1,0 +1,78 @@
+"""`tensorlab.compile`: the compiler's front door, for functions and modules."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from tensorlab._compiler import fusing
+from tensorlab.nn import Module
+
+
+class OptimizedModule(Module):
+    """A module whose calls are fused. It shares everything with the one that it wraps."""
+
+    def __init__(self, module: Module) -> None:
+        super().__init__()
+        self._orig_mod = module
+        self.training = module.training
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return fusing(self._orig_mod, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        modules = vars(self).get("_modules", {})
+        if "_orig_mod" not in modules:
+            return super().__getattr__(name)
+        return modules[name] if name == "_orig_mod" else getattr(modules["_orig_mod"], name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        wrapped = vars(self).get("_modules", {}).get("_orig_mod")
+        if wrapped is None or name == "_orig_mod" or name in vars(self):
+            super().__setattr__(name, value)
+        else:
+            setattr(wrapped, name, value)
+
+
+def compile(
+    model: Callable[..., Any] | None = None,
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    backend: str = "inductor",
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+    disable: bool = False,
+) -> Any:
+    """Fuse a function's or a module's chains of pointwise ops, forward and backward.
+
+    Its Python still runs on every call. Kernels serve any sizes, which satisfies every value of
+    `dynamic`. `backend="eager"` and `disable=True` return `model` as it is.
+    """
+    refused = {
+        "fullgraph": fullgraph,
+        "backend": backend not in ("inductor", "eager") and backend,
+        "mode": mode not in (None, "default") and mode,
+        "options": options,
+    }
+    for name, value in refused.items():
+        if value:
+            raise NotImplementedError(
+                f"compile does not support {name}={value!r}: it has one way to work, which fuses "
+                f"what it can and runs the rest eagerly. Leave `{name}` out."
+            )
+    if model is None:
+        return functools.partial(compile, backend=backend, disable=disable)
+    if not callable(model):
+        raise TypeError(f"compile expects a function or a module, but got {type(model).__name__}")
+    if disable or backend == "eager":
+        return model
+    if isinstance(model, Module):
+        return OptimizedModule(model)
+
+    @functools.wraps(model, updated=())
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        return fusing(model, *args, **kwargs)
+
+    return compiled

@@ -1,0 +1,254 @@
+import copy
+import gc
+import pickle
+import weakref
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+
+import tensorlab
+from tensorlab import lab, nn
+from tensorlab._backends.cpu.jit import kernel
+from tests.support.chains import random_chain, results_and_gradients
+
+
+def kernels_of(run):
+    return [row["op"] for row in run.summary()["kernels"] for _ in range(row["count"])]
+
+
+def close(a, b):
+    np.testing.assert_allclose(a.detach().cpu().numpy(), b.detach().cpu().numpy(), 1e-5, 1e-6)
+
+
+def values(*shape, grad=False):
+    array = np.random.default_rng(shape).standard_normal(shape)
+    return tensorlab.tensor(array, dtype=tensorlab.float32, requires_grad=grad)
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(40), *(pytest.param(n, marks=pytest.mark.full) for n in range(40, 400))]
+)
+def test_random_chains_agree_with_pytorch(seed):
+    chain, arrays = random_chain(seed)
+    dtype, tolerance = ("float64", 1e-10) if seed % 2 else ("float32", 1e-4)
+    ours = results_and_gradients(tensorlab, tensorlab.compile(chain), arrays, dtype)
+    for got, wanted in zip(ours, results_and_gradients(torch, chain, arrays, dtype), strict=True):
+        np.testing.assert_allclose(got, wanted, tolerance, tolerance)
+
+
+@pytest.mark.parametrize("dtype", [tensorlab.float16, tensorlab.bfloat16, tensorlab.float32])
+def test_arithmetic_rounds_exactly_as_it_does_when_eager(dtype):
+    def chain(t):
+        return tensorlab.where(t * 0.1 + 0.2 > 0.3, t / 3, t * t - 1.1)
+
+    t = values(1000).to(dtype)
+    assert tensorlab.equal(tensorlab.compile(chain)(t), chain(t))
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_the_lab_shows_one_kernel_with_its_ops_and_source(device, gpus):
+    t = values(100).to(device)
+
+    @tensorlab.compile
+    def scale_shift(t):
+        scaled = 0.1 * t
+        return scaled + 0.2
+
+    with lab.record() as run:
+        result = scale_shift(t)
+    assert type(result) is tensorlab.Tensor
+    close(result, 0.1 * t + 0.2)
+    (row,) = run.summary()["kernels"]
+    first = scale_shift.__wrapped__.__code__.co_firstlineno
+    assert (row["op"], row["count"]) == ("fused", 1)
+    assert [(op["op"], op["line"] - first) for op in row["ops"]] == [("mul", 2), ("add", 3)]
+    assert ("fmul" if device == "cpu" else "__device__") in row["source"]
+
+
+def test_forward_and_backward_are_one_kernel_each():
+    a, b, seed = values(4, 50, grad=True), values(4, 50, grad=True), tensorlab.ones(4)
+    loss = tensorlab.compile(lambda a, b: tensorlab.mean((a * b).tanh() ** 2 + a.exp(), 1))
+    with lab.record() as run:
+        tensorlab.autograd.grad(loss(a, b), (a, b), seed)
+    assert kernels_of(run) == ["fused", "fused"]
+
+
+def test_new_numbers_and_sizes_compile_nothing():
+    scale_shift = tensorlab.compile(lambda t, scale, shift: scale * t + shift)
+    scale_shift(values(10), 0.1, 0.2)
+    with mock.patch.object(kernel, "build", side_effect=AssertionError("compiled again")):
+        for size, scale in ((10, 3.0), (77, 2), (1000, -1e9)):
+            close(scale_shift(values(size), scale, 1), scale * values(size) + 1)
+
+
+def test_closures_branches_and_side_effects_are_never_stale():
+    state, seen = {"scale": 1.0}, []
+
+    def step(t):
+        scaled = t * state["scale"] + 1
+        seen.append(scaled * 2)
+        return scaled * 3 if scaled.sum() > 0 else scaled - 3
+
+    compiled, t = tensorlab.compile(step), tensorlab.ones(9)
+    for state["scale"], wanted in ((1.0, 6), (-5.0, -7), (2.0, 9)):
+        assert compiled(t).tolist() == [wanted] * 9
+    assert [each[0].item() for each in seen] == [4, -8, 6]
+
+
+WRITES = {
+    "in place": lambda t: t.mul_(5),
+    "subscript": lambda t: t.__setitem__(slice(None), 5),
+    "view": lambda t: t.view(-1)[:2].zero_(),
+    "out": lambda t: tensorlab.neg(t, out=t),
+    "numpy": lambda t: t.numpy().fill(5),
+    "data": lambda t: setattr(t, "data", tensorlab.zeros(3)),
+    "random": lambda t: t.uniform_(4, 5),
+    "geometry": lambda t: t.unsqueeze_(0),
+    "optimizer": lambda t: (setattr(t, "grad", t.clone()), tensorlab.optim.SGD([t], 1).step()),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_an_op_reads_its_inputs_as_they_were_when_it_was_called(write):
+    @tensorlab.compile
+    def step(t):
+        early = t * 2 + 1
+        WRITES[write](t)
+        return early
+
+    assert step(tensorlab.ones(3)).tolist() == [3, 3, 3]
+
+
+def test_a_write_that_eager_autograd_allows_stays_allowed():
+    def step(t):
+        hidden = t.clone()
+        gate = (hidden + 1).tanh()
+        return gate * hidden.mul_(2)
+
+    t = values(7, grad=True)
+    close(*(tensorlab.autograd.grad(f(t).sum(), t)[0] for f in (step, tensorlab.compile(step))))
+
+
+def test_held_intermediates_keep_their_place_in_the_graph():
+    @tensorlab.compile
+    def step(t):
+        hidden = t * 2 + 1
+        loss = (hidden * hidden).sum()
+        loss.item()
+        hidden.retain_grad()
+        return loss, hidden
+
+    loss, hidden = step(values(5, grad=True))
+    loss.backward()
+    close(hidden.grad, 2 * hidden)
+
+
+def test_grad_modes_inside_and_outside():
+    @tensorlab.compile
+    def step(t):
+        tracked = t * 2
+        with tensorlab.no_grad():
+            constant = tracked * t
+        return constant * t + tracked.detach() + 1
+
+    t = values(5, grad=True)
+    step(t).sum().backward()
+    close(t.grad, 2 * t * t)
+    with tensorlab.no_grad():
+        assert not step(t).requires_grad
+    with tensorlab.inference_mode():
+        assert step(t).is_inference()
+
+
+def test_second_derivatives():
+    chain = tensorlab.compile(lambda a, b: ((a * b).tanh() * a.sigmoid() + b**3).sum(0))
+    inputs = [values(*shape).double().requires_grad_() for shape in ((2, 3), (3,))]
+    assert tensorlab.autograd.gradgradcheck(chain, inputs)
+
+
+def test_a_chain_longer_than_one_kernel():
+    def step(t):
+        for _ in range(150):
+            t = t.addcmul(t.tanh(), t, value=0.001)
+        return t
+
+    t = values(9, grad=True)
+    results = [f(t) for f in (step, tensorlab.compile(step))]
+    close(*results)
+    close(*(tensorlab.autograd.grad(result.sum(), t)[0] for result in results))
+
+
+def test_what_cannot_be_fused_runs_eagerly():
+    def mixed(t):
+        counts = (t * 10).long() * 2 + 1
+        return counts, (t + 1).double() * t, (t * 1j + 1).abs(), (t[:0] + 1) * 2, (t * t + 1).max()
+
+    for got, wanted in zip(tensorlab.compile(mixed)(values(6)), mixed(values(6)), strict=True):
+        assert got.dtype == wanted.dtype
+        close(got, wanted)
+
+
+def test_errors_come_from_their_own_line_and_leave_nothing_behind(gpus):
+    kept = []
+
+    @tensorlab.compile
+    def step(a, b):
+        kept.append(a * 2 + 1)
+        return kept[-1] + b
+
+    with pytest.raises(RuntimeError, match="must match"):
+        step(tensorlab.ones(2), tensorlab.ones(3))
+    with pytest.raises(RuntimeError, match="same device"):
+        step(tensorlab.ones(2), tensorlab.ones(2).cuda())
+    assert {type(each) for each in (*kept, kept[0] + 1)} == {tensorlab.Tensor}
+
+
+def test_intermediates_take_no_gpu_memory_and_results_die_at_once(gpus):
+    t = tensorlab.ones(1024, device="cuda", requires_grad=True)
+    gc.disable()
+    try:
+        tensorlab.cuda.reset_peak_memory_stats()
+        result = weakref.ref(tensorlab.compile(lambda t: (t * 2 + 1).tanh() * t)(t))
+        assert result() is None
+        assert tensorlab.cuda.memory_allocated() == t.nbytes
+        assert tensorlab.cuda.max_memory_allocated() == 2 * t.nbytes
+    finally:
+        gc.enable()
+
+
+def test_a_pending_tensor_can_be_printed_copied_and_pickled():
+    @tensorlab.compile
+    def step(t):
+        return (
+            repr(t * 2),
+            copy.deepcopy(t * 2),
+            pickle.loads(pickle.dumps(t * 2)),
+            copy.copy(t * 2),
+        )
+
+    text, *copies = step(tensorlab.ones(2))
+    assert text == "tensor([2., 2.])"
+    assert [(type(each), each.tolist()) for each in copies] == [(tensorlab.Tensor, [2, 2])] * 3
+
+
+def test_a_compiled_module_shares_its_state_and_modes():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Sigmoid(), nn.Dropout())
+    compiled, x = tensorlab.compile(model), values(3, 4)
+    assert list(compiled.state_dict()) == ["_orig_mod.0.weight", "_orig_mod.0.bias"]
+    compiled.eval().note = "shared"
+    assert not model.training and model.note == compiled.note == "shared"
+    close(compiled(x), model(x))
+    close(copy.deepcopy(compiled)(x), model(x))
+    compiled(x).sum().backward()
+    close(model[0].bias.grad, tensorlab.autograd.grad(model(x).sum(), model[0].bias)[0])
+
+
+def test_arguments():
+    assert tensorlab.compile(abs, disable=True) is abs
+    assert tensorlab.compile(dynamic=True)(lambda t: t + 1)(tensorlab.ones(())).item() == 2
+    with pytest.raises(NotImplementedError, match="fullgraph"):
+        tensorlab.compile(abs, fullgraph=True)
+    with pytest.raises(TypeError, match="function or a module"):
+        tensorlab.compile(3)
