@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, cached_property
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 # A dtype's kind; promotion never moves to a lower one.
 BOOLEAN, INTEGRAL, FLOATING, COMPLEX = range(4)
 
 BY_NAME: dict[str, dtype] = {}
-BY_NUMPY: dict[np.dtype[Any], dtype] = {}
+_BY_NUMPY: dict[np.dtype[Any], dtype] = {}
 
 
 class dtype:
@@ -22,14 +22,16 @@ class dtype:
 
     def __init__(self, name: str, scalar_type: Any, kind: int, legacy_name: str) -> None:
         self._name = name
-        self._numpy: np.dtype[Any] = np.dtype(scalar_type)
         self._kind = kind
         self._legacy_name = legacy_name
-        self.itemsize = self._numpy.itemsize
         self.is_floating_point = kind == FLOATING
         self.is_complex = kind == COMPLEX
         self.is_signed = kind != BOOLEAN and not name.startswith("uint")
-        BY_NAME[name] = BY_NUMPY[self._numpy] = self
+        BY_NAME[name] = self
+        if scalar_type is not None:
+            self._numpy: np.dtype[Any] = np.dtype(scalar_type)
+            self.itemsize = self._numpy.itemsize
+            _BY_NUMPY[self._numpy] = self
 
     def to_real(self) -> dtype:
         """The dtype of a complex number's parts; any other dtype is returned as it is."""
@@ -46,6 +48,18 @@ class dtype:
         return self._name
 
 
+class _BrainFloat(dtype):
+    """NumPy lacks bfloat16, and the package that adds it takes most of a second to import."""
+
+    itemsize = 2
+
+    @cached_property
+    def _numpy(self) -> np.dtype[Any]:  # type: ignore[override]
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+
+
 bool_ = dtype("bool", np.bool_, BOOLEAN, "Bool")
 uint8 = dtype("uint8", np.uint8, INTEGRAL, "Byte")
 uint16 = dtype("uint16", np.uint16, INTEGRAL, "UInt16")
@@ -56,7 +70,7 @@ int16 = dtype("int16", np.int16, INTEGRAL, "Short")
 int32 = dtype("int32", np.int32, INTEGRAL, "Int")
 int64 = dtype("int64", np.int64, INTEGRAL, "Long")
 float16 = dtype("float16", np.float16, FLOATING, "Half")
-bfloat16 = dtype("bfloat16", ml_dtypes.bfloat16, FLOATING, "BFloat16")
+bfloat16 = _BrainFloat("bfloat16", None, FLOATING, "BFloat16")
 float32 = dtype("float32", np.float32, FLOATING, "Float")
 float64 = dtype("float64", np.float64, FLOATING, "Double")
 complex64 = dtype("complex64", np.complex64, COMPLEX, "ComplexFloat")
@@ -92,13 +106,20 @@ def as_dtype(given: Any) -> dtype:
 
 def from_numpy_dtype(given: np.dtype[Any]) -> dtype:
     """Our dtype for a NumPy one."""
-    found = BY_NUMPY.get(given)
+    found = _BY_NUMPY.get(given)
     if found is None:
+        if given.name == "bfloat16":
+            return bfloat16
         raise TypeError(
             f"can't convert np.ndarray of type {given}. The supported types, in native byte "
             f"order, are: {', '.join(BY_NAME)}. Convert it first with .astype()."
         )
     return found
+
+
+def is_half(given: np.dtype[Any]) -> bool:
+    """Whether a NumPy dtype is float16 or bfloat16."""
+    return given.itemsize == 2 and given.kind not in "iu"
 
 
 def scalar_dtype(value: Any) -> dtype:
@@ -137,7 +158,7 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
             "Promotion for uint16, uint32 and uint64 is not supported, attempted to promote "
             f"{type1} and {type2}. Convert one of them with .to()."
         )
-    return BY_NUMPY[np.promote_types(low._numpy, high._numpy)]
+    return _BY_NUMPY[np.promote_types(low._numpy, high._numpy)]
 
 
 def promote_weak(strong: dtype | None, weak: dtype | None) -> dtype | None:
@@ -161,7 +182,7 @@ class finfo:
         real = as_dtype(type or _default).to_real()
         if not real.is_floating_point:
             raise TypeError(f"finfo() needs a floating point dtype, not {type}. Use iinfo.")
-        limits = ml_dtypes.finfo(real._numpy)
+        limits = (import_module("ml_dtypes") if real is bfloat16 else np).finfo(real._numpy)
         self.dtype, self.bits = real._name, real.itemsize * 8
         self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
         self.tiny = self.smallest_normal = float(limits.smallest_normal)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import inf, prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from tensorlab._backends.array_module import Array
 from tensorlab._backends.hollow import Hollow
 from tensorlab._backends.interface import Backend, Work
 from tensorlab._base.bus import bus
-from tensorlab._base.dtypes import bfloat16, float16
+from tensorlab._base.dtypes import is_half
 from tensorlab._base.errors import OutOfMemoryError
 from tensorlab._base.modes import modes
 from tensorlab._core import reporting
@@ -29,8 +30,6 @@ from tensorlab._core.transfers import wait_for
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
-
-_HALVES = (float16._numpy, bfloat16._numpy)
 
 
 def apply(op: type[Primitive], *args: Any) -> Any:
@@ -127,25 +126,24 @@ def _produce(
     specs: Sequence[Spec],
     has_data: bool,
 ) -> list[Tensor]:
+    results: list[Any] = [None] * len(specs)
     # Memory is booked first, so that a result which cannot fit is never computed.
-    results: list[Any] = []
-    for spec in specs:
-        if spec.shape is not None:
-            results.append(hollow(backend, spec.shape, spec.dtype, spec.order))
-            has_data = has_data and results[-1]._data.nbytes <= backend.data_limit
-        elif has_data:
-            results.append(None)
-        else:
-            raise _needs_data(op, args)
+    books = backend.is_gpu or not has_data or backend.data_limit != inf
+    for index, (shape, element, order, _, _) in enumerate(specs):
+        if shape is None:
+            if not has_data:
+                raise _needs_data(op, args)
+        elif books or order or 1 in shape or 0 in shape:  # NumPy picks its own strides for those.
+            results[index] = result = hollow(backend, shape, element, order)
+            has_data = has_data and result._data.nbytes <= backend.data_limit
     watched = bus.active
     mark = backend.begin(watched)
     if has_data:
         try:
             computed = backend.call(_compute, op, backend, arrays, specs)
         except MemoryError:
-            raise out_of_host_memory(
-                sum(t._data.nbytes for t in results if t is not None)
-            ) from None
+            sizes = (prod(spec.shape or ()) * spec.dtype.itemsize for spec in specs)
+            raise out_of_host_memory(sum(sizes)) from None
         for index, array in enumerate(computed):
             if results[index] is None:
                 results[index] = adopt(array, specs[index].dtype, backend)
@@ -205,7 +203,7 @@ def run_kernel(op: type[Primitive], backend: Backend, arrays: list[Any]) -> Any:
     if op.widens:
         written = op.written_positions(len(arrays)) if op.mutates else ()
         for position, array in enumerate(arrays):
-            if hasattr(array, "astype") and array.dtype in _HALVES and position not in written:
+            if hasattr(array, "astype") and is_half(array.dtype) and position not in written:
                 arrays[position] = array.astype(np.float32)
     return op.forward(backend.xp, *arrays)
 
@@ -215,39 +213,43 @@ def _compute(
 ) -> list[Array]:
     """The results as fresh contiguous arrays, their axes in memory order."""
     xp = backend.xp
-    inputs = [array for array in arrays if isinstance(array, xp.ndarray)]
+    given = arrays.copy()
     if specs and specs[0].compute is not None:
         arrays = op.prepare(xp, arrays, specs[0])
     returned = run_kernel(op, backend, arrays)
     if not isinstance(returned, (tuple, list)):
         returned = () if returned is None else (returned,)
-    conformed = []
-    for array, spec in zip(returned, specs, strict=True):
+    if len(returned) != len(specs):
+        raise AssertionError(f"{op.name} made {len(returned)} results; its rule says {len(specs)}")
+    conformed: list[Array] = []
+    for shape, element, order, _, compute in specs:
+        array = returned[len(conformed)]
         if not isinstance(array, xp.ndarray):
             array = xp.full((), array)
-        shape = array.shape if spec.shape is None else spec.shape
-        if spec.order is not None:
-            shape = tuple([shape[dim] for dim in spec.order])
-            if spec.compute is None:  # Pointwise ops already ran in memory order.
-                array = array.transpose(spec.order)
-        if array.shape != shape and spec.compute is None:
+        if shape is None:
+            shape = array.shape
+        elif order is not None:
+            shape = tuple(map(shape.__getitem__, order))
+            if compute is None:  # Pointwise ops already ran in memory order.
+                array = array.transpose(order)
+        fits = array.shape == shape
+        if not fits and compute is None:
             raise AssertionError(f"{op.name} made shape {array.shape}; its rule says {shape}")
-        if (
-            array.shape != shape
-            or array.dtype != spec.dtype._numpy
-            or not _fresh(xp, array, inputs)
-        ):
-            values, array = array, backend.empty(shape, spec.dtype._numpy)
+        if not (fits and array.dtype == element._numpy and _fresh(xp, array, given)):
+            values, array = array, backend.empty(shape, element._numpy)
             xp.assign(array, values)
-        inputs.append(array)
+        given.append(array)
         conformed.append(array)
     return conformed
 
 
-def _fresh(xp: Any, array: Array, others: list[Array]) -> bool:
-    flags = array.flags
+def _fresh(xp: Any, array: Array, others: list[Any]) -> bool:
+    flags, is_view = array.flags, array.base is not None
     if not flags.c_contiguous or not getattr(flags, "writeable", True):
         return False
-    if array.base is None:
-        return all(array is not other for other in others)
-    return not any(xp.may_share_memory(array, other) for other in others)
+    for other in others:
+        if other is array:
+            return False
+        if is_view and isinstance(other, xp.ndarray) and xp.may_share_memory(array, other):
+            return False
+    return True

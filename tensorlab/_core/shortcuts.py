@@ -105,7 +105,9 @@ def shortcut(
         result._edge = None
         result._tracked = False
         if started:
-            reporting.kernel(op.name, HOST, args, (result,), Span(started, perf_counter() - started))
+            reporting.kernel(
+                op.name, HOST, args, (result,), Span(started, perf_counter() - started)
+            )
         if not ((a._tracked or b_tracked) and state["grad_enabled"]):
             return result
         if started or state["keeps_stacks"] or not plain_graph or result_dtype._kind != FLOATING:

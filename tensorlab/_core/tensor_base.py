@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorlab._backends.array_module import Array
@@ -137,7 +138,7 @@ def alias_as(tensor: Tensor, geometry: Geometry) -> Tensor:
     """`alias`, laid out another way. The geometry must fit in the storage."""
     shape, strides, offset, element = geometry
     storage, unit = tensor._storage, element.itemsize
-    byte_strides = tuple([stride * unit for stride in strides])
+    byte_strides = tuple(map(unit.__mul__, strides))
     if type(storage.owner) is Hollow:
         data = Hollow(element._numpy, shape, byte_strides)
     else:
@@ -159,9 +160,13 @@ def take_memory(tensor: Tensor, donor: Tensor) -> None:
     tensor._storage, tensor._offset = donor._storage, donor._offset
 
 
+@lru_cache(maxsize=4096)
+def _in_elements(byte_strides: Shape, unit: int) -> Shape:
+    return tuple([stride // unit for stride in byte_strides])
+
+
 def strides_of(tensor: TensorBase) -> Shape:
-    unit = tensor._dtype.itemsize
-    return tuple([stride // unit for stride in tensor._data.strides])
+    return _in_elements(tensor._data.strides, tensor._dtype.itemsize)
 
 
 def geometry_of(tensor: TensorBase) -> Geometry:

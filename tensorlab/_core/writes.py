@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from tensorlab._backends.array_module import Array
+from tensorlab._backends.cpu import HOST, SMALL
 from tensorlab._backends.interface import Backend
 from tensorlab._base.bus import bus
 from tensorlab._base.dtypes import can_cast, dtype
@@ -193,6 +195,13 @@ def in_place(function: Function, primitive: type[Primitive] | None = None) -> Fu
         expect_tensor(input, name)
         if "out" in kwargs:
             raise TypeError(f"{name}() writes to its input and takes no 'out'")
+        if primitive is not None and primitive.elementwise and _is_plain_and_small(input):
+            result = function(input, *args, **kwargs)
+            alike = result._dtype is input._dtype and result._data.shape == input._data.shape
+            if alike and not result._tracked and result._storage.backend is HOST:
+                input._data[...] = result._data
+                input._counter.version += 1
+                return input
         if primitive is not None:
             wrote = False
 
@@ -220,6 +229,21 @@ def in_place(function: Function, primitive: type[Primitive] | None = None) -> Fu
     writing.__name__ = writing.__qualname__ = name
     writing.__doc__ = f"`{function.__name__}`, written into its first argument."
     return cast("Function", writing)
+
+
+def _is_plain_and_small(target: Tensor) -> bool:
+    """Whether it is quicker to compute apart and assign, with nothing to check or report."""
+    data = target._data
+    return (
+        target._storage.backend is HOST
+        and data.size < SMALL
+        and HOST.data_limit == math.inf
+        and not (target._tracked and modes.grad_enabled)
+        and target._counter.version >= 0
+        and 0 not in data.strides
+        and not (bus.active or modes.interceptors)
+        and modes.before_write is None
+    )
 
 
 def _store(target: Tensor, result: Tensor, op: str) -> Tensor:

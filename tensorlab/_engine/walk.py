@@ -142,7 +142,9 @@ class Walk:
         useful, targets = self._useful, self.targets
         if useful is None:
             return edges
-        return [edge if edge and (edge[0] in useful or edge[0] in targets) else None for edge in edges]
+        return [
+            edge if edge and (edge[0] in useful or edge[0] in targets) else None for edge in edges
+        ]
 
     def _step_leaf(self, node: Any, grads: Gradients) -> None:
         if bus.active:

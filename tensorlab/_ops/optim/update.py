@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from tensorlab._backends.array_module import Array
-from tensorlab._base.dtypes import BY_NUMPY, accumulation_dtype
+from tensorlab._base.dtypes import is_half
 from tensorlab._core.primitive import Primitive, Spec
 
 
@@ -51,4 +51,4 @@ def real_parts(array: Array) -> Array:
 
 def wide(array: Array) -> Array:
     """An array in the dtype that its arithmetic runs in."""
-    return array.astype(accumulation_dtype(BY_NUMPY[array.dtype])._numpy, copy=False)
+    return array.astype("float32") if is_half(array.dtype) else array

@@ -156,11 +156,11 @@ class Mul(Pointwise):
 
     @staticmethod
     def grad_a(grad: Tensor, b: Operand) -> Tensor:
-        return pointwise(Mul, grad, conjugate(b))
+        return grad * conjugate(b)
 
     @staticmethod
     def grad_b(grad: Tensor, a: Operand) -> Tensor:
-        return pointwise(Mul, grad, conjugate(a))
+        return grad * conjugate(a)
 
 
 class Addcmul(Pointwise):
