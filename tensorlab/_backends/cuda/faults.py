@@ -15,15 +15,15 @@ from tensorlab._base.sites import Site, user_site
 
 # The host learns of a fault through pinned memory that the kernel writes, so looking for one costs
 # no copy. The latch, in device memory, lets only the first fault write.
-REPORT_FAULT = """
-struct Alarm { unsigned long long latch, flag; long long ticket; };
+REPORTING = """
+#define ALARM int *latch, long long *flag, long long ticket
+#define REPORT_FAULT(value) report_fault((int *)latch, (long long *)flag, ticket, value)
 
-static __device__ void report_fault(Alarm alarm, long long value) {
-  if (atomicCAS((int *)alarm.latch, 0, 1) != 0) return;
-  volatile long long *flag = (volatile long long *)alarm.flag;
-  flag[1] = value;
+static __device__ void report_fault(ALARM, long long value) {
+  if (atomicCAS(latch, 0, 1) != 0) return;
+  ((volatile long long *)flag)[1] = value;
   __threadfence_system();
-  flag[0] = alarm.ticket;
+  ((volatile long long *)flag)[0] = ticket;
 }
 """
 
@@ -34,18 +34,18 @@ _check_index = cupy.ElementwiseKernel(
     """
     long long at = index;
     bool bad = at < lowest || at >= count;
-    if (bad) report_fault({latch, flag, ticket}, at);
+    if (bad) REPORT_FAULT(at);
     safe = bad ? 0 : at < 0 ? at + count : at;
     """,
     "tensorlab_check_index",
-    preamble=REPORT_FAULT,
+    preamble=REPORTING,
 )
 _require = cupy.ElementwiseKernel(
     f"T holds, {_ALARM}",
     "",
-    "if (!holds) report_fault({latch, flag, ticket}, 0)",
+    "if (!holds) REPORT_FAULT(0)",
     "tensorlab_require",
-    preamble=REPORT_FAULT,
+    preamble=REPORTING,
 )
 
 _REMEMBERED = 4096  # Distinct checks. Far fewer launches than this fit in a GPU's queue.
@@ -69,7 +69,7 @@ class Faults:
         self._lock = threading.Lock()
 
     def alarm(self, message: str, error: type[Exception]) -> tuple[Any, Any, Any]:
-        """The fields of an `Alarm` that raises `error(message)`, naming the user's current line."""
+        """A kernel's `ALARM` arguments, to raise `error(message)` with the user's present line."""
         check = Check(error, message, user_site())
         with self._lock:
             if self._latch is None:

@@ -17,10 +17,11 @@ from tensorlab._backends.cpu.host import quiet
 from tensorlab._backends.cuda import nvml
 from tensorlab._backends.cuda.array_module import CupyModule
 from tensorlab._backends.cuda.faults import Faults
+from tensorlab._backends.cuda.kernels import fused_kernel, written_kernels
 from tensorlab._backends.cuda.memory import Block, Memory
 from tensorlab._backends.cuda.queues import CudaQueue, Start, Stopwatch
 from tensorlab._backends.hollow import Hollow
-from tensorlab._backends.interface import Work
+from tensorlab._backends.interface import Kernel, Work
 from tensorlab._backends.streams import Card, Properties
 from tensorlab._base.devices import device
 from tensorlab._base.errors import OutOfMemoryError
@@ -51,29 +52,35 @@ class CudaGpu(Card):
         self._faults, self._stopwatch, self._memory = Faults(index), Stopwatch(), Memory(self.books)
         self._queue_ids = itertools.count(1)
         self._peers: set[int] = set()
-        self._drained: Span | None = None  # A download's wait, if nothing was queued after it.
-        self.xp = CupyModule(self._faults)
+        self._drained: Span | None = None  # Set by `_drain`, until the next `call`.
+        self.xp: CupyModule = CupyModule(self._faults, self._drain)
+        self.kernels = written_kernels(self.xp)
         self.default_queue = CudaQueue(index, cupy.cuda.Stream.null, 0, 0, self._faults)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         outer, stream = runtime.getDevice(), self.queue.stream
         if outer != self._index:
             runtime.setDevice(self._index)
+        outer_stream = cupy.cuda.get_current_stream()
         self._drained = None
         try:
+            if outer_stream is not stream:
+                stream.use()
             self._memory.let_go()
-            if cupy.cuda.get_current_stream().ptr == stream.ptr:
-                return quiet.copy().run(function, *args)
-            with stream:
-                return quiet.copy().run(function, *args)
+            return quiet.copy().run(function, *args)
         except cupy.cuda.memory.OutOfMemoryError as error:
             _, (wanted, *_) = error.__reduce__()
         finally:
             self._memory.follow_pool()
+            if outer_stream is not stream:
+                outer_stream.use()
             if outer != self._index:
                 runtime.setDevice(outer)
         # Raised out here, or CuPy's traceback would keep the failed op's scratch arrays alive.
         raise self.out_of_memory(wanted)
+
+    def kernel_for(self, op: Any, into: bool = False) -> Kernel | None:
+        return fused_kernel(op, self.xp, into) if op.elementwise else super().kernel_for(op, into)
 
     def empty(self, shape: tuple[int, ...], element: np.dtype[Any]) -> Array:
         return self.call(cupy.ndarray, shape, element)
@@ -112,6 +119,11 @@ class CudaGpu(Card):
         self._faults.raise_flagged()
         return drained if watched else None
 
+    def _drain(self, start: float) -> None:
+        """Wait inside a copy or an op. The `wait` that follows reports this one, and is free."""
+        self.queue.stream.synchronize()
+        self._drained = Span(start, perf_counter() - start, stream=self.queue.id)
+
     def wait_all(self, watched: bool) -> Span | None:
         start = perf_counter()
         self.call(runtime.deviceSynchronize)
@@ -148,8 +160,7 @@ class CudaGpu(Card):
         if pinned:
             self._memory.hold(target, [self.queue.mark(timed=False)])
         else:
-            self.call(self.queue.stream.synchronize)
-            self._drained = Span(start, perf_counter() - start, stream=self.queue.id)
+            self.call(self._drain, start)
         return span
 
     def copy_from(self, peer: Any, target: Array, source: Array, watched: bool) -> Span | None:
@@ -183,6 +194,8 @@ class CudaGpu(Card):
     # Memory
 
     def claim(self, nbytes: int) -> Block:
+        if self.allocated + nbytes > self.reserved:  # Fail now, if at all, and book nothing.
+            self.call(cupy.cuda.alloc, nbytes)
         return self._memory.claim(nbytes)
 
     def release(self, block: Block) -> None:
@@ -220,7 +233,9 @@ class CudaGpu(Card):
 
     def out_of_memory(self, nbytes: int) -> OutOfMemoryError:
         error, others = super().out_of_memory(nbytes), self.describe_other_memory()
-        return error if others is None else OutOfMemoryError(f"{error} {others}")
+        if others is not None:
+            error.args = (f"{error} {others}",)
+        return error
 
 
 def _nothing_to_copy(target: Array, source: Array) -> bool:

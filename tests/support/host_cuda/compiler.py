@@ -19,7 +19,7 @@ _COMMON = ("-std=c++17", "-fPIC", "-w", "-pipe", "-fno-exceptions", "-fno-rtti")
 _KERNEL = ("-O1", "-fpermissive", "-fno-strict-aliasing", "-fwrapv", "-fwhole-program")
 _SANITIZERS = ("-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 _LINK = ("-shared", "-nostdlib", "-l:libm.so.6", "-l:libc.so.6", "-lgcc")
-_OUR_KERNELS = "// tensorlab"  # What each of them opens with.
+_OUR_KERNELS = "tensorlab"  # In the name or the first line of each.
 
 
 def sanitizer_environment():
@@ -127,7 +127,7 @@ class Module(NamedTuple):
         without_complex = source.replace("#include <cupy/complex.cuh>", "")
         if not re.search(r"complex|thrust|\b(conj|real|imag|arg)\(", without_complex):
             source = without_complex  # Even precompiled, it doubles the cost of a kernel.
-        sanitize = SANITIZE and source.lstrip().startswith(_OUR_KERNELS)
+        sanitize = SANITIZE and _OUR_KERNELS in source
         flags = _kernel_flags(sanitize, "cupy/complex.cuh" in source, "float16.cuh" in source)
         path = _cached(source, (*self.defines, *flags), ".so")
         return Kernel(name, path, cooperative=bool(re.search("__sync|__shfl", source)))

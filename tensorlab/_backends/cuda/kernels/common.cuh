@@ -1,0 +1,39 @@
+
+typedef long long Index;
+
+#define KERNEL extern "C" __global__ void
+#define NEGATIVE_INFINITY ((A)__int_as_float(0xff800000))
+
+#define FOR_EACH(i, count)                                              \
+  for (Index i = (Index)blockIdx.x * blockDim.x + threadIdx.x; i < (count); \
+       i += (Index)gridDim.x * blockDim.x)
+
+// Each row is worked on by a team, which is one thread or else a whole block of whole warps.
+#define ROWS Index rows, Index length, Index team
+#define FOR_EACH_ROW(row)                                                             \
+  for (Index row = team == 1 ? (Index)blockIdx.x * blockDim.x + threadIdx.x : blockIdx.x; \
+       row < rows; row += team == 1 ? (Index)gridDim.x * blockDim.x : gridDim.x)
+#define FOR_MY_SHARE(k) for (Index k = team == 1 ? 0 : threadIdx.x; k < length; k += team)
+#define LEADS_TEAM (team == 1 || threadIdx.x == 0)
+
+struct Sum {
+  __device__ A operator()(A a, A b) const { return a + b; }
+};
+struct Max {
+  __device__ A operator()(A a, A b) const { return a > b || a != a ? a : b; }
+};
+
+// Folds one value from each thread of the team, and gives all of them the result.
+template <class Fold> static __device__ A across(Index team, A value, Fold fold) {
+  if (team == 1) return value;
+  for (int gap = 16; gap; gap /= 2) value = fold(value, __shfl_xor_sync(0xffffffffu, value, gap));
+  if (team == 32) return value;
+  __shared__ A of_warp[32];
+  __syncthreads();  // The last fold's readers must be done.
+  if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
+  __syncthreads();
+  value = of_warp[0];
+  for (int warp = 1; warp < team / 32; warp++) value = fold(value, of_warp[warp]);
+  return value;
+}
+

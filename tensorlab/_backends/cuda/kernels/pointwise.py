@@ -1,0 +1,68 @@
+"""Any pointwise primitive, activations and their gradients included, in one launch."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import cupy
+import numpy as np
+
+from tensorlab._backends.array_module import Array
+from tensorlab._backends.cuda.kernels.tracing import (
+    FLOAT32,
+    HALVES,
+    SYMBOLS,
+    Symbol,
+    Trace,
+    Untraceable,
+    c_type,
+)
+
+_PLACEHOLDERS = "ABCDEFGHIJKLMNOPQRSTUVWXY"  # CuPy fills in each from its argument's dtype.
+
+
+@functools.cache
+def _compiled(name: str, body: str, arrays: int, scalars: tuple[type, ...]) -> Any:
+    parameters = [f"{_PLACEHOLDERS[at]} x{at}" for at in range(arrays)]
+    parameters += [f"{np.dtype(kind).name} s{at}" for at, kind in enumerate(scalars)]
+    return cupy.ElementwiseKernel(", ".join(parameters), "Z result", body, f"tensorlab_{name}")
+
+
+def run(op: Any, target: Array | None, *args: Any) -> Any:
+    """Compute `op.forward` into `target`, or else into a new array."""
+    trace, arrays, operands, narrow = Trace(), [], list(args), None
+    try:
+        for at, arg in enumerate(args):
+            if isinstance(arg, cupy.ndarray):
+                c_type(arg.dtype)
+                operands[at] = Symbol(trace, f"x{len(arrays)}", arg.dtype)
+                arrays.append(arg)
+            if op.widens and isinstance(arg, (cupy.ndarray, np.generic)) and arg.dtype in HALVES:
+                operands[at], narrow = operands[at].astype(FLOAT32), arg.dtype
+        result = op.forward(SYMBOLS, *operands)
+        if type(result) is not Symbol:
+            return NotImplemented
+        if narrow is not None and result.dtype == FLOAT32:
+            result = result.astype(narrow)
+        if target is not None:
+            result = result.astype(target.dtype, copy=False)
+    except (Untraceable, OverflowError):
+        return NotImplemented
+
+    if target is None:
+        shapes = {array.shape for array in arrays}
+        target = cupy.ndarray(np.broadcast_shapes(*shapes), result.dtype)
+    else:
+        arrays = [array.copy() if _would_be_spoilt(array, target) else array for array in arrays]
+    body = "\n".join([*trace.statements, f"result = {result.name}"])
+    kernel = _compiled(op.__name__, body, len(arrays), tuple(map(type, trace.scalars)))
+    return kernel(*arrays, *trace.scalars, target)
+
+
+def _would_be_spoilt(array: Array, target: Array) -> bool:
+    """Whether one thread's write to `target` might change what another reads from `array`."""
+    if array is target or not cupy.may_share_memory(array, target):
+        return False
+    places = [(each.data.ptr, each.shape, each.strides, each.itemsize) for each in (array, target)]
+    return places[0] != places[1]
