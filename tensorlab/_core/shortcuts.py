@@ -57,6 +57,9 @@ def shortcut(
 
     def call(a: Any, b: Any = _ABSENT, /, *rest: Any) -> Tensor:
         args = (a,) if b is _ABSENT else (a, b, *rest, *constants) if rest or constants else (a, b)
+        state = modes.__dict__
+        if state["interceptors"]:  # First: reading an operand would make `compile` compute it.
+            return decline(*args)
         try:
             element, x, y = a._dtype, a._data, b
             result_dtype = op.quick[element]
@@ -74,9 +77,8 @@ def shortcut(
                     suits = suits and type(y) is _ndarray and y.size < SMALL
             if has_more:
                 suits = suits and element._kind == FLOATING and _NUMBERS.issuperset(map(type, rest))
-            state = modes.__dict__
             array = x
-            if suits and not state["interceptors"]:
+            if suits:
                 started = bus.active and perf_counter()
                 if b is _ABSENT:
                     array = _fresh_context().run(compute, x)

@@ -198,7 +198,8 @@ def in_place(function: Function, primitive: type[Primitive] | None = None) -> Fu
         if primitive is not None and primitive.elementwise and _is_plain_and_small(input):
             result = function(input, *args, **kwargs)
             alike = result._dtype is input._dtype and result._data.shape == input._data.shape
-            if alike and not result._tracked and result._storage.backend is HOST:
+            storage = result._storage
+            if alike and not result._tracked and storage.backend is HOST and storage.has_data:
                 input._data[...] = result._data
                 input._counter.version += 1
                 return input
@@ -233,6 +234,8 @@ def in_place(function: Function, primitive: type[Primitive] | None = None) -> Fu
 
 def _is_plain_and_small(target: Tensor) -> bool:
     """Whether it is quicker to compute apart and assign, with nothing to check or report."""
+    if bus.active or modes.interceptors or modes.before_write is not None:
+        return False
     data = target._data
     return (
         target._storage.backend is HOST
@@ -241,8 +244,6 @@ def _is_plain_and_small(target: Tensor) -> bool:
         and not (target._tracked and modes.grad_enabled)
         and target._counter.version >= 0
         and 0 not in data.strides
-        and not (bus.active or modes.interceptors)
-        and modes.before_write is None
     )
 
 

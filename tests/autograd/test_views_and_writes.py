@@ -40,6 +40,8 @@ def program(lib, seed):
             views.append(r.choice(VIEWS)(view, r))
         else:
             source = r.choice([x, *views]).flatten().repeat(16)
+            if lib is torch:  # Until asked, it can take a stale view for a leaf and refuse.
+                _ = view.grad_fn
             r.choice(WRITES)(view, source[: view.numel()].view(view.shape))
     loss = x.sum() ** 2 + sum((view * view).sum() * (n + 1) for n, view in enumerate(views))
     (first,) = lib.autograd.grad(loss, x, create_graph=True)
