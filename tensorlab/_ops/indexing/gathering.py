@@ -59,7 +59,8 @@ def _addressed(xp: ArrayModule, a: Array, dim: int, index: Array) -> tuple[Array
         return a, tuple(key)
     # One flat index is several times quicker than one for each dimension.
     others = sum(part * math.prod(a.shape[at + 1 :]) for at, part in enumerate(key) if at != dim)
-    return a.reshape(-1), key[dim] * xp.int64(math.prod(a.shape[dim + 1 :])) + others
+    step = math.prod(a.shape[dim + 1 :])
+    return a.reshape(-1), (key[dim] if step == 1 else key[dim] * xp.int64(step)) + others
 
 
 class Gather(Primitive):
@@ -76,7 +77,7 @@ class Gather(Primitive):
         if not index.size:
             return xp.empty(index.shape, a.dtype)
         a, key = _addressed(xp, a, dim, index)
-        return a[key].reshape(index.shape)
+        return (a[key] if isinstance(key, tuple) else a.take(key)).reshape(index.shape)
 
     @staticmethod
     def grad_a(grad: Tensor, a_shape: Shape, dim: int, index: Tensor) -> Tensor:

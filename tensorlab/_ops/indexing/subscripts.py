@@ -160,8 +160,6 @@ def getitem(input: Tensor, key: Any) -> Tensor:
             return apply_view(Select, input, 0, key)
         if type(key) is slice:
             return sliced(input, 0, key)
-    if key is True or key is False:
-        return apply_view(Unsqueeze, input, 0)[: int(key)]
     view, picks = _apply_basic(input, key)
     if not picks:
         return apply_view(Alias, input) if view is input else view

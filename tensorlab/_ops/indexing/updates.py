@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from tensorlab._backends.array_module import Array, ArrayModule
-from tensorlab._base.dtypes import HALVES, int32, int64
+from tensorlab._base.dtypes import int32, int64, is_half
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.primitive import Primitive, Spec
@@ -14,8 +14,6 @@ from tensorlab._core.writes import apply_into
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
-
-_HALVES = [half._numpy for half in HALVES]
 
 
 class Update(Primitive):
@@ -64,7 +62,7 @@ def fold_into(xp: ArrayModule, target: Array, key: Any, values: Any, reduce: str
     """`target[key] = values`, or with `reduce`, combine them with what is there."""
     if reduce is None:
         target[key] = values
-    elif target.dtype in _HALVES:
+    elif is_half(target.dtype):
         wide = target.astype(xp.float32)
         xp.scatter(wide, key, values.astype(xp.float32), reduce)
         target[...] = wide

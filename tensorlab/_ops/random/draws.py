@@ -110,9 +110,12 @@ def _uniform(element: dtypes.dtype, low: float, high: float) -> Sampler:
         if (low, high) == (0, 1) and stored is working:
             return values
         # Rounding once, as a fused multiply-add does, gives PyTorch's last bit.
-        values = values * np.float64(working(high) - working(low)) + np.float64(working(low))
-        values = values.astype(working).astype(stored, copy=False)
-        return xp.where(values == stored(high), stored(low), values)
+        wide = values.astype(np.float64, copy=False)
+        wide *= float(working(high) - working(low))
+        wide += float(working(low))
+        values = wide.astype(working, copy=False).astype(stored, copy=False)
+        xp.copyto(values, stored(low), where=values == stored(high))
+        return values
 
     return _by_parts(element, sample)
 

@@ -21,7 +21,7 @@ from tensorlab._base.shapes import (
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.primitive import Primitive, Spec
-from tensorlab._core.tensor_base import Geometry, has_order, strides_of
+from tensorlab._core.tensor_base import Geometry, strides_of
 from tensorlab._core.views import ViewPrimitive, apply_view
 from tensorlab._ops.arguments import Ints, replaced, spread_tensors, tensor_op
 from tensorlab._ops.shape.reinterpreting import view_dtype
@@ -29,7 +29,10 @@ from tensorlab._ops.shape.reinterpreting import view_dtype
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
 
+_REMEMBERED = 1024  # A model asks for the same few shapes at every step.
 
+
+@functools.lru_cache(_REMEMBERED)
 def inferred(shape: Shape, count: int) -> Shape:
     """A shape of `count` elements, with its one -1 worked out."""
     known = math.prod(shape)
@@ -50,8 +53,10 @@ def inferred(shape: Shape, count: int) -> Shape:
     raise RuntimeError(f"shape '{list(shape)}' is invalid for input of size {count}")
 
 
+@functools.lru_cache(_REMEMBERED)
 def view_strides(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
     """The strides that show the same elements under a new shape, if there are any."""
+    check_shape(new)
     if not shape or 0 in shape:
         return strides if shape == new else dense_strides(new)
     found, place = [0] * len(new), len(new) - 1
@@ -74,7 +79,7 @@ def view_strides(shape: Shape, strides: Shape, new: Shape) -> Shape | None:
 class View(ViewPrimitive):
     @staticmethod
     def geometry(a: Geometry, shape: Shape) -> Geometry:
-        strides = view_strides(a.shape, a.strides, check_shape(shape))
+        strides = view_strides(a.shape, a.strides, shape)
         if strides is None:
             raise RuntimeError(
                 f"view size is not compatible with input tensor's size and stride: shape "
@@ -116,7 +121,7 @@ class Reshape(Primitive):
 
     @staticmethod
     def rule(a: Tensor, shape: Shape) -> Spec:
-        return Spec(check_shape(shape), a._dtype, None, 0)
+        return Spec(shape, a._dtype, None, 0)
 
     @staticmethod
     def forward(xp: ArrayModule, a: Array, shape: Shape) -> Array:
@@ -128,7 +133,7 @@ class Reshape(Primitive):
 
 
 def _reshaped(input: Tensor, shape: Shape) -> Tensor:
-    if has_order(input) or view_strides(input._data.shape, strides_of(input), shape) is not None:
+    if view_strides(input._data.shape, strides_of(input), shape) is not None:
         return apply_view(View, input, shape)
     return apply(Reshape, input, shape)
 

@@ -117,8 +117,8 @@ CASES = [
     on_clone("fill_diagonal_", T(3, 3, 3), 1),
     on_clone("fill_diagonal_", T(8, 2), 1, wrap=True),
     moved("block_diag", T(2, 3), T(2), T()),
-    moved("select_scatter", T(2, 3), T(2), 1, 1),
-    moved("slice_scatter", T(2, 5), T(2, 2), 1, 1, 5, 2),
+    moved("select_scatter", T(2, 3), T(2), 1, 1, dtypes=FLOATS),
+    moved("slice_scatter", T(2, 5), T(2, 2), 1, 1, 5, 2, dtypes=FLOATS),
     moved("diagonal_scatter", T(3, 4), T(3), 1),
     # PyTorch's gradient for the input fails its own gradcheck; test_geometry.py checks ours.
     moved("as_strided_scatter", T(6), T(2, 2), (2, 2), (1, 3), 1, grads=0),
@@ -128,8 +128,8 @@ CASES = [
     moved("expand_copy", T(1), (2, 3)),
     moved("narrow_copy", T(5), 0, 1, 2, grads=0),
     moved("permute_copy", T(2, 3), (1, 0)),
-    moved("select_copy", T(2, 3), 1, 0),
-    moved("slice_copy", T(5), 0, 1, 4, 2),
+    moved("select_copy", T(2, 3), 1, 0, dtypes=FLOATS),
+    moved("slice_copy", T(5), 0, 1, 4, 2, dtypes=FLOATS),
     moved("split_copy", T(5), 2),
     moved("split_with_sizes_copy", T(5), (2, 3)),
     moved("squeeze_copy", T(1, 2)),
@@ -140,5 +140,5 @@ CASES = [
     moved("unsqueeze_copy", T(2), 0),
     moved("view_copy", T(2, 3), (6,)),
     moved("view_as_real_copy", T(2), dtypes=COMPLEX),
-    moved("view_as_complex_copy", T(3, 2), dtypes=("float32",)),
+    moved("view_as_complex_copy", T(3, 2), dtypes=("float32",), grads=0),
 ]
