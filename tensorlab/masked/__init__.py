@@ -247,9 +247,7 @@ def var(
     values = input.to(element)
     deviations = _filled(values - mean(values, dim, keepdim=True, mask=kept), kept, 0)
     squares = (deviations * deviations.conj()).real.sum(dim, keepdim)
-    return (squares / (kept.sum(dim, keepdim) - float(correction)).clamp(min=0)).to(
-        element.to_real()
-    )
+    return (squares / (kept.sum(dim, keepdim) - float(correction)).clamp(min=0)).to(element)
 
 
 def std(

@@ -115,7 +115,9 @@ def _reflected(input: Tensor, tau: Tensor, target: Tensor, transposed: bool) -> 
     for at in range(count) if transposed else reversed(range(count)):
         vector = vectors[..., at : at + 1]
         target = target - tau[..., at, None, None] * vector * (adjoint(vector) @ target)
-    return target if count else target + vectors @ adjoint(vectors)  # Zero, but in the graph.
+    if not count:  # Nothing is added, but the reflectors stay in the graph.
+        return target + vectors @ (adjoint(vectors) @ target)
+    return target
 
 
 @with_out

@@ -13,7 +13,7 @@ from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import Number, common_dtype, expect_tensor, settle_devices
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._core.writes import in_place, with_out
-from tensorlab._ops.pointwise.forms import conjugate, constant, scaled, times
+from tensorlab._ops.pointwise.forms import conjugate, constant, scaled, times, with_exact_out
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -88,7 +88,7 @@ class Mm(Primitive):
         return xp.matmul(a, b)
 
 
-@with_out
+@with_exact_out
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """Multiply two matrices, without broadcasting."""
     return apply(Mm, input, mat2)
@@ -136,7 +136,7 @@ def _factors(op: str, input: Tensor, beta: Any, alpha: Any) -> tuple[Any, Any]:
     return (int(beta), int(alpha)) if input._dtype._kind < FLOATING else (beta, alpha)
 
 
-@with_out
+@with_exact_out
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -160,7 +160,7 @@ class Bmm(Primitive):
         return apply(Bmm, _adjoint(a), grad)
 
 
-@with_out
+@with_exact_out
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """Multiply two batches of matrices, without broadcasting."""
     return apply(Bmm, input, mat2)
@@ -178,7 +178,7 @@ class Baddbmm(Addmm):
         return times(Bmm.grad_b(grad, a), alpha)
 
 
-@with_out
+@with_exact_out
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -186,7 +186,7 @@ def baddbmm(
     return apply(Baddbmm, input, batch1, batch2, *_factors("baddbmm", input, beta, alpha))
 
 
-@with_out
+@with_exact_out
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -218,7 +218,7 @@ class Mv(Primitive):
         return apply(Mv, _adjoint(a), grad)
 
 
-@with_out
+@with_exact_out
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """Multiply a matrix by a vector."""
     return apply(Mv, input, vec)
@@ -289,20 +289,20 @@ class Dot(Primitive):
         return grad * conjugate(a)
 
 
-@with_out
+@with_exact_out
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The dot product of two vectors."""
     return apply(Dot, input, tensor)
 
 
-@with_out
+@with_exact_out
 def vdot(input: Tensor, other: Tensor) -> Tensor:
     """The dot product of the conjugate of one vector with another."""
     expect_tensor(input, "vdot")
     return apply(Dot, conjugate(input), other)
 
 
-@with_out
+@with_exact_out
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product. Vectors count as a row or a column, and batches broadcast."""
     expect_tensor(input, "matmul")

@@ -95,7 +95,7 @@ class LinalgCholeskyEx(Primitive):
     extras = ("info",)
 
     @staticmethod
-    def rule(a: Tensor) -> list[Spec]:
+    def rule(a: Tensor, upper: bool) -> list[Spec]:
         shape = a._data.shape
         return [
             Spec(shape, a._dtype, None, a._data.size * shape[-1] // 3),
@@ -103,7 +103,8 @@ class LinalgCholeskyEx(Primitive):
         ]
 
     @staticmethod
-    def forward(xp: ArrayModule, a: Array) -> tuple[Array, Array]:
+    def forward(xp: ArrayModule, a: Array, upper: bool) -> tuple[Array, Array]:
+        a = a.swapaxes(-2, -1).conj() if upper else a
         try:
             lower = xp.linalg.cholesky(a)
         except np.linalg.LinAlgError:
@@ -130,7 +131,7 @@ def cholesky_ex(
 ) -> CholeskyResult:
     """`cholesky`, with the order of each matrix's first failing minor, or zero, in `info`."""
     check_square("linalg.cholesky", input)
-    lower, info = apply(LinalgCholeskyEx, adjoint(input) if upper else input)
+    lower, info = apply(LinalgCholeskyEx, input, bool(upper))
     if check_errors:
         raise_on_failure(
             info,

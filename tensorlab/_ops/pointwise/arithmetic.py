@@ -14,6 +14,8 @@ from tensorlab._core.primitive import Spec
 from tensorlab._core.writes import in_place, with_out
 from tensorlab._ops.pointwise.forms import (
     NUMERIC,
+    Numbers,
+    anchored,
     binary,
     conjugate,
     constant,
@@ -57,7 +59,7 @@ def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     """Return `input + alpha * other`."""
     if type(alpha) is not int:
         alpha = _checked_factor("add", alpha, input, other)
-    return pointwise(Add, input, other, alpha)
+    return pointwise(Add, anchored(input, other, "add"), other, alpha)
 
 
 class Sub(Pointwise):
@@ -88,7 +90,7 @@ def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     """Return `input - alpha * other`."""
     if type(alpha) is not int:
         alpha = _checked_factor("sub", alpha, input, other)
-    return pointwise(Sub, input, other, alpha)
+    return pointwise(Sub, anchored(input, other, "sub"), other, alpha)
 
 
 class Rsub(Sub):
@@ -109,6 +111,7 @@ class Rsub(Sub):
 
 def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
     """Return `other - alpha * input`."""
+    expect_tensor(input, "rsub")
     return pointwise(Rsub, input, other, _checked_factor("rsub", alpha, input, other))
 
 
@@ -281,7 +284,7 @@ subtract = sub
 sub_ = subtract_ = in_place(sub, Sub)
 neg = negative = unary(Neg)
 neg_ = negative_ = in_place(neg, Neg)
-mul = multiply = binary(Mul)
+mul = multiply = binary(Mul, Numbers.BOTH)
 mul_ = multiply_ = in_place(mul, Mul)
 addcmul_ = in_place(addcmul, Addcmul)
 addcdiv_ = in_place(addcdiv, Addcdiv)

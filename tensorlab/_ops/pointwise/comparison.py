@@ -12,6 +12,7 @@ from tensorlab._core.operands import expect_tensor
 from tensorlab._core.pointwise import REAL, pointwise
 from tensorlab._core.writes import in_place
 from tensorlab._ops.pointwise.forms import (
+    Numbers,
     Predicate,
     binary,
     constant,
@@ -31,7 +32,7 @@ class Eq(Predicate):
         return xp.equal(a, b)
 
 
-eq = binary(Eq)
+eq = binary(Eq, Numbers.SECOND)
 eq_ = in_place(eq, Eq)
 
 
@@ -43,7 +44,7 @@ class Ne(Predicate):
         return xp.not_equal(a, b)
 
 
-ne = not_equal = binary(Ne)
+ne = not_equal = binary(Ne, Numbers.SECOND)
 ne_ = not_equal_ = in_place(ne, Ne)
 
 
@@ -57,7 +58,7 @@ class Lt(Predicate):
         return xp.less(a, b)
 
 
-lt = less = binary(Lt)
+lt = less = binary(Lt, Numbers.SECOND)
 lt_ = less_ = in_place(lt, Lt)
 
 
@@ -71,7 +72,7 @@ class Le(Predicate):
         return xp.less_equal(a, b)
 
 
-le = less_equal = binary(Le)
+le = less_equal = binary(Le, Numbers.SECOND)
 le_ = less_equal_ = in_place(le, Le)
 
 
@@ -85,7 +86,7 @@ class Gt(Predicate):
         return xp.greater(a, b)
 
 
-gt = greater = binary(Gt)
+gt = greater = binary(Gt, Numbers.SECOND)
 gt_ = greater_ = in_place(gt, Gt)
 
 
@@ -99,7 +100,7 @@ class Ge(Predicate):
         return xp.greater_equal(a, b)
 
 
-ge = greater_equal = binary(Ge)
+ge = greater_equal = binary(Ge, Numbers.SECOND)
 ge_ = greater_equal_ = in_place(ge, Ge)
 
 

@@ -12,6 +12,8 @@ from tensorlab._core.writes import in_place, with_out
 from tensorlab._ops.pointwise.forms import (
     ORDERED_NUMBERS,
     Floating,
+    Numbers,
+    anchored,
     binary,
     conjugate,
     is_exact,
@@ -79,13 +81,13 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
         raise RuntimeError(
             f"div expected rounding_mode to be one of None, 'trunc', or 'floor' but found {rounding_mode!r}"
         )
-    return pointwise(_DIVISIONS[rounding_mode], input, other)
+    return pointwise(_DIVISIONS[rounding_mode], anchored(input, other, "div"), other)
 
 
 @with_out
 def true_divide(input: Operand, other: Operand) -> Tensor:
     """Return `input / other`."""
-    return pointwise(Div, input, other)
+    return div(input, other)
 
 
 class Reciprocal(Floating):
@@ -153,13 +155,13 @@ class Lcm(Gcd):
 divide = div
 div_ = divide_ = in_place(div, Div)
 true_divide_ = in_place(true_divide, Div)
-floor_divide = binary(FloorDivide)
+floor_divide = binary(FloorDivide, Numbers.BOTH)
 floor_divide_ = in_place(floor_divide, FloorDivide)
 reciprocal = unary(Reciprocal)
 reciprocal_ = in_place(reciprocal, Reciprocal)
-remainder = binary(Remainder)
+remainder = binary(Remainder, Numbers.EITHER)
 remainder_ = in_place(remainder, Remainder)
-fmod = binary(Fmod)
+fmod = binary(Fmod, Numbers.SECOND)
 fmod_ = in_place(fmod, Fmod)
 gcd = binary(Gcd)
 gcd_ = in_place(gcd, Gcd)

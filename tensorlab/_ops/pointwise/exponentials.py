@@ -12,6 +12,7 @@ from tensorlab._core.pointwise import Pointwise, pointwise
 from tensorlab._core.writes import in_place, with_out
 from tensorlab._ops.pointwise.forms import (
     Floating,
+    Numbers,
     RealFloating,
     binary,
     conjugate,
@@ -200,7 +201,7 @@ class Xlogy(RealFloating):
         return grad * a / b
 
 
-xlogy = binary(Xlogy)
+xlogy = binary(Xlogy, Numbers.EITHER)
 xlogy_ = in_place(xlogy, Xlogy)
 
 

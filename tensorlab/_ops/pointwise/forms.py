@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from enum import Enum
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
 from tensorlab._backends.array_module import Array
 from tensorlab._base.dtypes import COMPLEX, FLOATING, INTEGRAL
-from tensorlab._core.operands import Number, Operand, as_number
+from tensorlab._core.operands import Number, Operand, as_number, expect_tensor
 from tensorlab._core.pointwise import REAL, Pointwise, Promotion
 from tensorlab._core.tensor_base import TensorBase
-from tensorlab._core.writes import fill_out
+from tensorlab._core.writes import Function, fill_out
+from tensorlab._ops.placement.importing import tensor
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -51,14 +54,57 @@ def unary(op: type[Pointwise]) -> Form:
     return _published(function, op)
 
 
-def binary(op: type[Pointwise]) -> Form:
+class Numbers(Enum):
+    """Which operands of a binary function may be Python numbers."""
+
+    NEITHER = "neither"
+    SECOND = "only `other`"
+    EITHER = "one of the two"
+    BOTH = "both at once"
+
+
+def binary(op: type[Pointwise], numbers: Numbers = Numbers.NEITHER) -> Form:
     """`unary`, for a primitive of two operands."""
 
     def function(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+        if not isinstance(input, TensorBase):
+            if numbers is Numbers.BOTH:
+                input = anchored(input, other, op.name)
+            elif numbers is not Numbers.EITHER:
+                expect_tensor(input, op.name)
+        if numbers is Numbers.NEITHER:
+            expect_tensor(other, op.name, "other")
         result = op.call(input, other)
         return result if out is None else fill_out(op.name, result, out)
 
     return _published(function, op)
+
+
+def anchored(input: Operand, other: Operand, op: str) -> Operand:
+    """The first operand, made a tensor if neither is one."""
+    if isinstance(input, TensorBase) or isinstance(other, TensorBase):
+        return input
+    return tensor(as_number(input, op))
+
+
+def with_exact_out(function: Function) -> Function:
+    """`with_out`, for an op whose results PyTorch will not convert on their way into `out`."""
+
+    @functools.wraps(function)
+    def accepting_out(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        if out is None:
+            return result
+        given, made = (x if isinstance(x, (tuple, list)) else [x] for x in (out, result))
+        for target, value in zip(given, made, strict=False):
+            if isinstance(target, TensorBase) and target._dtype is not value._dtype:
+                raise RuntimeError(
+                    f"{function.__name__}: Expected out tensor to have dtype {value.dtype}, "
+                    f"but got {target.dtype} instead"
+                )
+        return fill_out(function.__name__, result, out)
+
+    return cast("Function", accepting_out)
 
 
 def _published(function: Form, op: type[Pointwise]) -> Form:

@@ -9,6 +9,7 @@ from tensorlab._base.dtypes import BOOLEAN, INTEGRAL
 from tensorlab._core.pointwise import Pointwise
 from tensorlab._core.writes import in_place
 from tensorlab._ops.pointwise.forms import (
+    Numbers,
     Predicate,
     binary,
     unary,
@@ -93,7 +94,7 @@ class BitwiseAnd(Pointwise):
         return xp.bitwise_and(a, b)
 
 
-bitwise_and = binary(BitwiseAnd)
+bitwise_and = binary(BitwiseAnd, Numbers.EITHER)
 bitwise_and_ = in_place(bitwise_and, BitwiseAnd)
 
 
@@ -107,7 +108,7 @@ class BitwiseOr(Pointwise):
         return xp.bitwise_or(a, b)
 
 
-bitwise_or = binary(BitwiseOr)
+bitwise_or = binary(BitwiseOr, Numbers.EITHER)
 bitwise_or_ = in_place(bitwise_or, BitwiseOr)
 
 
@@ -121,7 +122,7 @@ class BitwiseXor(Pointwise):
         return xp.bitwise_xor(a, b)
 
 
-bitwise_xor = binary(BitwiseXor)
+bitwise_xor = binary(BitwiseXor, Numbers.EITHER)
 bitwise_xor_ = in_place(bitwise_xor, BitwiseXor)
 
 
@@ -135,7 +136,7 @@ class BitwiseLeftShift(Pointwise):
         return xp.left_shift(a, b)
 
 
-bitwise_left_shift = binary(BitwiseLeftShift)
+bitwise_left_shift = binary(BitwiseLeftShift, Numbers.EITHER)
 bitwise_left_shift_ = in_place(bitwise_left_shift, BitwiseLeftShift)
 
 
@@ -149,5 +150,5 @@ class BitwiseRightShift(Pointwise):
         return xp.right_shift(a, b)
 
 
-bitwise_right_shift = binary(BitwiseRightShift)
+bitwise_right_shift = binary(BitwiseRightShift, Numbers.EITHER)
 bitwise_right_shift_ = in_place(bitwise_right_shift, BitwiseRightShift)

@@ -18,6 +18,7 @@ from tensorlab._ops.pointwise.forms import (
     NUMERIC,
     no_slope,
     unary,
+    with_exact_out,
 )
 
 if TYPE_CHECKING:
@@ -248,14 +249,14 @@ def _check_parts(op: str, first: Tensor, second: Tensor) -> None:
         )
 
 
-@with_out
+@with_exact_out
 def complex(real: Tensor, imag: Tensor) -> Tensor:
     """Make complex numbers from their parts."""
     _check_parts("complex", real, imag)
     return pointwise(Complex, real, imag)
 
 
-@with_out
+@with_exact_out
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """Make complex numbers from their magnitudes and angles."""
     _check_parts("polar", abs, angle)

@@ -18,6 +18,7 @@ from tensorlab._core.tensor_base import order_of
 from tensorlab._core.writes import in_place, with_out
 from tensorlab._ops.pointwise.forms import (
     ORDERED_NUMBERS,
+    Numbers,
     RealFloating,
     binary,
     is_exact,
@@ -130,7 +131,7 @@ class Copysign(RealFloating):
         return grad * (a.sign() * result.sign())
 
 
-copysign = binary(Copysign)
+copysign = binary(Copysign, Numbers.SECOND)
 copysign_ = in_place(copysign, Copysign)
 
 
@@ -157,6 +158,7 @@ nextafter_ = in_place(nextafter, Nextafter)
 @with_out
 def ldexp(input: Tensor, other: Tensor) -> Tensor:
     """Return `input * 2 ** other`."""
+    expect_tensor(input, "ldexp")
     expect_tensor(other, "ldexp", "other")
     element = dtypes.floating_dtype(common_dtype((input, other), "ldexp"))
     if other.dtype._kind >= FLOATING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
@@ -14,19 +14,18 @@ from tensorlab._base.dtypes import FLOATING
 from tensorlab._base.shapes import Shape, wrap_dims
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.primitive import Spec
-from tensorlab._core.writes import with_out
+from tensorlab._core.writes import Function, with_out
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
 
 
 Dims: TypeAlias = int | Sequence[int] | None
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def reduction(function: Function) -> Function:
+def reduction(function: Function, outlet: Callable[[Function], Function] = with_out) -> Function:
     """Let a function take `out=`, and NumPy's `axis=` and `keepdims=`."""
-    accepting_out = with_out(function)
+    accepting_out = outlet(function)
 
     @functools.wraps(function)
     def translating(*args: Any, **kwargs: Any) -> Any:

@@ -12,6 +12,8 @@ from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._core.tensor_base import TensorBase
+from tensorlab._core.writes import Function
+from tensorlab._ops.pointwise.forms import with_exact_out
 from tensorlab._ops.pointwise.selection import maximum, minimum
 from tensorlab._ops.reductions.dims import (
     Dims,
@@ -35,6 +37,10 @@ class ValuesIndices(NamedTuple):
 class MinMax(NamedTuple):
     min: Tensor
     max: Tensor
+
+
+def _selection(function: Function) -> Function:
+    return reduction(function, with_exact_out)
 
 
 def require_order(op: str, a: Tensor) -> None:
@@ -141,25 +147,25 @@ def _along(op: type[Primitive], input: Tensor, dim: int | None, keepdim: bool) -
     return apply(op, input, dims, keepdim)
 
 
-@reduction
+@_selection
 def amax(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
     """The largest value along some dimensions. Ties share the gradient."""
     return _extreme(Amax, input, dim, keepdim)
 
 
-@reduction
+@_selection
 def amin(input: Tensor, dim: Dims = (), keepdim: bool = False) -> Tensor:
     """The smallest value along some dimensions. Ties share the gradient."""
     return _extreme(Amin, input, dim, keepdim)
 
 
-@reduction
+@_selection
 def aminmax(input: Tensor, *, dim: int | None = None, keepdim: bool = False) -> MinMax:
     """The smallest and the largest value."""
     return MinMax(amin(input, dim, keepdim), amax(input, dim, keepdim))
 
 
-@reduction
+@_selection
 def max(
     input: Tensor,
     dim: int | Tensor | None = None,
@@ -175,7 +181,7 @@ def max(
     return ValuesIndices(*_along(MaxDim, input, dim, keepdim))
 
 
-@reduction
+@_selection
 def min(
     input: Tensor,
     dim: int | Tensor | None = None,
@@ -198,13 +204,13 @@ def _position(op: type[Argmax], input: Tensor, dim: int | None, keepdim: bool) -
     return _along(op, input, dim, keepdim)
 
 
-@reduction
+@_selection
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first largest element along `dim`, or in the flattened tensor."""
     return _position(Argmax, input, dim, keepdim)
 
 
-@reduction
+@_selection
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the first smallest element along `dim`, or in the flattened tensor."""
     return _position(Argmin, input, dim, keepdim)

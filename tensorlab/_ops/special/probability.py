@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._core.operands import Operand
 from tensorlab._ops.pointwise.forms import (
+    Numbers,
     RealFloating,
     binary,
     unary,
@@ -124,5 +125,5 @@ class Zeta(RealFloating):
         return -grad * a * zeta(a + 1, b)
 
 
-xlog1py = binary(Xlog1py)
-zeta = binary(Zeta)
+xlog1py = binary(Xlog1py, Numbers.EITHER)
+zeta = binary(Zeta, Numbers.EITHER)
