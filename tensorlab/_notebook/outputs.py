@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import time
 import uuid
 import zlib
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 MIME_TYPE = "application/vnd.tensorlab.snapshot+json"
 _MOST_TENSORS_SAVED = 2000
+_QUICK_CELL_SECONDS = 0.5  # A widget would only flash under a cell that ends sooner.
 
 
 def saved_view(snapshot: Json, arrangement: str, text: str) -> dict[str, Any]:
@@ -42,12 +44,13 @@ def saved_view(snapshot: Json, arrangement: str, text: str) -> dict[str, Any]:
 class CellOutput(Screen):
     """The line under one cell: a widget while the cell runs, and a saved view after it.
 
-    It appears once the cell has touched a tensor.
+    It appears only if the cell touches a tensor.
     """
 
     def __init__(self, watcher: Watcher, opened: bool, has_widgets: bool) -> None:
         self._watcher = watcher
         self._arrangement = "open-line" if opened else "line"
+        self._due = time.monotonic() + _QUICK_CELL_SECONDS
         self._name = uuid.uuid4().hex
         self._widget: SnapshotWidget | None = None
         with watcher.reading() as state:
@@ -56,8 +59,8 @@ class CellOutput(Screen):
         if has_widgets:
             publisher.add(self)
 
-    def reading(self) -> Reading:
-        return self._watcher.reading
+    def reading(self) -> Reading | None:
+        return self._watcher.reading if time.monotonic() > self._due else None
 
     def choose(self, snapshots: Snapshots) -> Json | None:
         findings = snapshots.state.findings.values()

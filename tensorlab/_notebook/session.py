@@ -45,7 +45,7 @@ class Session:
         if self.has_kernel:
             from tensorlab._notebook.panel import PanelFeed
 
-            self._panel = PanelFeed(lambda: self.watcher)
+            self._panel = PanelFeed(lambda: self.watcher, lambda: self.cells.running is not None)
 
     @property
     def recording(self) -> bool:

@@ -39,6 +39,9 @@ class Screen(ABC):
     @abstractmethod
     def send(self, snapshot: str) -> None: ...
 
+    def wait(self) -> None:  # noqa: B027
+        """Called in place of `send` when nothing has changed."""
+
 
 class Publisher:
     """One thread for all screens, which lives for as long as there is one."""
@@ -78,6 +81,9 @@ class Publisher:
             hurried = not settled and state.graph.passes > passes_before
             moment = (id(state), state.events, state.graph.passes, hurried)
         behind = [each for each in screens if settled or self._shown.get(each) != moment]
+        for screen in screens:
+            if screen not in behind:
+                self._contexts[screen].run(screen.wait)
         if not behind:
             return
         with reading(True) as state:

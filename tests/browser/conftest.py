@@ -44,4 +44,4 @@ def page(browser):
     yield page
     seen = list(complaints)
     context.close()
-    assert seen == []
+    assert not seen, "\n".join(seen)

@@ -36,8 +36,12 @@ def serve(folder):
     extensions = folder / "JUPYTER_DATA_DIR" / "labextensions"
     notifications = folder / "JUPYTERLAB_SETTINGS_DIR" / "@jupyterlab" / "apputils-extension"
     root, token = folder / "notebooks", secrets.token_hex(16)
-    for each in (extensions, notifications, root):
+    page_config = folder / "JUPYTER_CONFIG_DIR" / "labconfig"
+    for each in (extensions, notifications, page_config, root):
         each.mkdir(parents=True)
+    # The debugger logs an error whenever a kernel is shut down under it.
+    disabled = {"disabledExtensions": {"@jupyterlab/debugger-extension": True}}
+    (page_config / "page_config.json").write_text(json.dumps(disabled))
     (extensions / "tensorlab-jupyterlab").symlink_to(EXTENSION)
     (notifications / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
 
