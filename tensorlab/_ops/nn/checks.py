@@ -37,7 +37,7 @@ def check_same_dtype(op: str, input: Tensor, **others: Tensor | None) -> None:
             )
 
 
-def per_dimension(given: Ints, count: int, op: str, argument: str) -> Shape:
+def per_dimension(given: Ints | str, count: int, op: str, argument: str) -> Shape:
     """Read an argument such as `stride`, which may be one number for all dimensions."""
     values = as_ints(given, argument)
     if len(values) not in (1, count):

@@ -60,3 +60,8 @@ def through_statistics(
 ) -> Array:
     """The input's gradient, from that of `standard = (input - mean) * rstd`."""
     return (grad - average(xp, grad, axes) - standard * average(xp, grad * standard, axes)) * rstd
+
+
+def per_channel(shape: Shape) -> Shape:
+    """The shape in which one value for each channel lines up with an input (N, C, ...)."""
+    return (shape[1],) + (1,) * (len(shape) - 2)
