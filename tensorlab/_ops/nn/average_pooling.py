@@ -76,7 +76,9 @@ class AvgPoolBackward(Primitive):
 
     @staticmethod
     def forward(xp: ArrayModule, grad: Array, shape: Shape, how: Averaging) -> Array:
-        shares = xp.expand_dims(grad / how.divisors(xp, shape[2:], grad), tuple(range(2, grad.ndim)))
+        shares = xp.expand_dims(
+            grad / how.divisors(xp, shape[2:], grad), tuple(range(2, grad.ndim))
+        )
         pieces = xp.broadcast_to(shares, shape[:2] + how.window.kernel + grad.shape[2:])
         return overlap_add(xp, pieces, how.window, shape[2:])
 
@@ -126,7 +128,12 @@ def adaptive_average(spatial: int, input: Tensor, output_size: OutputSize) -> Te
 
 
 def _lp_pool(
-    spatial: int, input: Tensor, power: float, kernel_size: Ints, stride: Ints | None, ceil_mode: bool
+    spatial: int,
+    input: Tensor,
+    power: float,
+    kernel_size: Ints,
+    stride: Ints | None,
+    ceil_mode: bool,
 ) -> Tensor:
     if power == 0:
         raise ValueError("lp_pool: norm_type must be a non-zero value")
@@ -139,19 +146,46 @@ def _lp_pool(
     return (means.sign() * means.abs().relu() * area) ** (1 / power)
 
 
-def avg_pool1d(input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, ceil_mode: bool = False, count_include_pad: bool = True) -> Tensor:
+def avg_pool1d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Tensor:
     """The mean of each window over the last dimension."""
     return _avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad)
 
 
-def avg_pool2d(input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None) -> Tensor:
+def avg_pool2d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
     """The mean of each window over the last two dimensions."""
-    return _avg_pool(2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+    return _avg_pool(
+        2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
+    )
 
 
-def avg_pool3d(input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None) -> Tensor:
+def avg_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Tensor:
     """The mean of each window over the last three dimensions."""
-    return _avg_pool(3, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+    return _avg_pool(
+        3, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override
+    )
 
 
 def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
@@ -169,16 +203,34 @@ def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
     return adaptive_average(3, input, output_size)
 
 
-def lp_pool1d(input: Tensor, norm_type: float, kernel_size: Ints, stride: Ints | None = None, ceil_mode: bool = False) -> Tensor:
+def lp_pool1d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
     """For each window of `avg_pool1d`, the root of its sum of powers."""
     return _lp_pool(1, input, norm_type, kernel_size, stride, ceil_mode)
 
 
-def lp_pool2d(input: Tensor, norm_type: float, kernel_size: Ints, stride: Ints | None = None, ceil_mode: bool = False) -> Tensor:
+def lp_pool2d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
     """For each window of `avg_pool2d`, the root of its sum of powers."""
     return _lp_pool(2, input, norm_type, kernel_size, stride, ceil_mode)
 
 
-def lp_pool3d(input: Tensor, norm_type: float, kernel_size: Ints, stride: Ints | None = None, ceil_mode: bool = False) -> Tensor:
+def lp_pool3d(
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    ceil_mode: bool = False,
+) -> Tensor:
     """For each window of `avg_pool3d`, the root of its sum of powers."""
     return _lp_pool(3, input, norm_type, kernel_size, stride, ceil_mode)

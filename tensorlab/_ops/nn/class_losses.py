@@ -22,7 +22,7 @@ def _class_dim(shape: Shape) -> int:
     return 1 if len(shape) > 1 else 0
 
 
-def _check_class_weights(weight: Tensor | None, classes: int, op: str) -> None:
+def check_class_weights(weight: Tensor | None, classes: int, op: str) -> None:
     if weight is not None and shape_of(weight, op, "weight") != (classes,):
         raise RuntimeError(
             f"{op}: weight tensor should be defined either for all {classes} classes or no "
@@ -74,7 +74,7 @@ class NllLoss(Primitive):
                 "convert the class numbers with .long()"
             )
         check_floating("nll_loss", input)
-        _check_class_weights(weight, shape[_class_dim(shape)], "nll_loss")
+        check_class_weights(weight, shape[_class_dim(shape)], "nll_loss")
         check_same_dtype("nll_loss", input, weight=weight)
         losses = expected if reduction == "none" else ()
         return [Spec(losses, input._dtype, flops=2 * target._data.size), Spec((), input._dtype)]
@@ -209,5 +209,5 @@ def _weighted(log_probs: Tensor, weight: Tensor | None) -> Tensor:
     if weight is None:
         return log_probs
     shape = log_probs._data.shape
-    _check_class_weights(weight, shape[_class_dim(shape)], "cross_entropy")
+    check_class_weights(weight, shape[_class_dim(shape)], "cross_entropy")
     return log_probs * weight.view(-1, *[1] * (len(shape) - 2))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base.dtypes import BOOLEAN
@@ -12,12 +12,8 @@ from tensorlab._base.shapes import Shape
 from tensorlab._core.dispatch import apply
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._ops.nn.checks import (
-    Ints,
     check_same_dtype,
     image_order,
-    is_batched,
-    per_dimension,
-    shape_of,
 )
 from tensorlab._ops.nn.fused import Needs, spread, wanted
 from tensorlab._ops.nn.windows import Window, overlap_add, patches
@@ -59,7 +55,9 @@ def _widen(
     xp: ArrayModule, narrow: Array, weight: Array, window: Window, groups: int, shape: Shape
 ) -> Array:
     result = xp.zeros(shape, narrow.dtype)
-    for batch in _batches(narrow.shape, weight.shape, groups) if narrow.size and result.size else ():
+    for batch in (
+        _batches(narrow.shape, weight.shape, groups) if narrow.size and result.size else ()
+    ):
         columns = _by_group(weight[None], groups).swapaxes(2, 3) @ _by_group(narrow[batch], groups)
         pieces = columns.reshape(-1, shape[1], *window.kernel, *narrow.shape[2:])
         result[batch] = overlap_add(xp, pieces, window, shape[2:])
@@ -81,7 +79,9 @@ def _result_shape(
 ) -> Shape:
     if output_padding is None:
         return (shape[0], weight_shape[0], *window.counts(shape[2:]))
-    sizes = zip(shape[2:], window.stride, window.padding, window.spans(), output_padding, strict=True)
+    sizes = zip(
+        shape[2:], window.stride, window.padding, window.spans(), output_padding, strict=True
+    )
     grown = [(size - 1) * step - 2 * edge + span + extra for size, step, edge, span, extra in sizes]
     return (shape[0], weight_shape[1] * groups, *grown)
 
@@ -231,15 +231,17 @@ class ConvolutionBackward(Primitive):
                 terms.append(apply(Convolution, as_input, weight, None, *geometry))
             if needs[2]:
                 only = (False, True, False)
-                (for_weight,) = apply(ConvolutionBackward, upstream, as_input, weight, *geometry, only)
+                (for_weight,) = apply(
+                    ConvolutionBackward, upstream, as_input, weight, *geometry, only
+                )
         if as_weight is not None:
             if needs[0]:
                 terms.append(apply(Convolution, input, as_weight, None, *geometry))
             if needs[1]:
                 only = (True, False, False)
-                (for_input,) = apply(ConvolutionBackward, upstream, input, as_weight, *geometry, only)
+                (for_input,) = apply(
+                    ConvolutionBackward, upstream, input, as_weight, *geometry, only
+                )
         if as_bias is not None and needs[0]:
             terms.append(as_bias.reshape(-1, *[1] * len(window.kernel)).expand(upstream.shape))
         return [sum(terms[1:], terms[0]) if terms else None, for_input, for_weight]
-
-

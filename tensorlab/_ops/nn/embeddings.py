@@ -48,7 +48,11 @@ class Embedding(Primitive):
 
     @staticmethod
     def grad_weight(
-        grad: Tensor, weight_shape: tuple[int, int], indices: Tensor, padding: int, by_frequency: bool
+        grad: Tensor,
+        weight_shape: tuple[int, int],
+        indices: Tensor,
+        padding: int,
+        by_frequency: bool,
     ) -> Tensor:
         return apply(EmbeddingBackward, grad, indices, weight_shape[0], padding, by_frequency)
 
@@ -91,7 +95,9 @@ class EmbeddingRenorm(Primitive):
         return []
 
     @staticmethod
-    def forward(xp: ArrayModule, weight: Array, indices: Index, max_norm: float, power: float) -> None:
+    def forward(
+        xp: ArrayModule, weight: Array, indices: Index, max_norm: float, power: float
+    ) -> None:
         places = _rows(xp, indices, len(weight)).reshape(-1)
         rows = weight[places].astype(xp.float64)
         norms = xp.linalg.norm(rows, power, axis=1, keepdims=True)
@@ -115,12 +121,16 @@ def embedding(
     sparse: bool = False,
 ) -> Tensor:
     """The rows of `weight` that `input` numbers. The row `padding_idx` gets no gradient."""
-    if sparse:
-        raise NotImplementedError("sparse gradients are out of tensorlab's scope; pass sparse=False")
+    check_dense(sparse)
     padding = -1 if padding_idx is None else padding_row(padding_idx, len(weight))
     if max_norm is not None:
         embedding_renorm_(weight, input, max_norm, norm_type)
     return apply(Embedding, weight, input, padding, bool(scale_grad_by_freq))
+
+
+def check_dense(sparse: bool) -> None:
+    if sparse:
+        raise NotImplementedError("sparse gradients are out of tensorlab's scope; pass sparse=False")
 
 
 def padding_row(padding_idx: int, count: int) -> int:
@@ -141,13 +151,14 @@ class BagOf(Primitive):
     @staticmethod
     def forward(xp: ArrayModule, offsets: Index, count: int) -> Index:
         message = f"embedding_bag: offsets must start at 0, never fall, and not pass {count}"
-        xp.require((offsets[0] == 0) & (offsets[-1] <= count) & (offsets[1:] >= offsets[:-1]).all(), message)
+        xp.require(
+            (offsets[0] == 0) & (offsets[-1] <= count) & (offsets[1:] >= offsets[:-1]).all(),
+            message,
+        )
         return xp.maximum(xp.searchsorted(offsets, xp.arange(count), "right") - 1, 0)
 
 
-def _bags(
-    input: Tensor, offsets: Tensor | None, include_last_offset: bool
-) -> tuple[Tensor, int]:
+def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
     """Which bag each index is in, and how many bags there are."""
     if input.ndim == 2 and offsets is None:
         numbers = input.new_ones(len(input), dtype=dtypes.int64).cumsum(0) - 1

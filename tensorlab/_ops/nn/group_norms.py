@@ -77,7 +77,9 @@ class GroupNorm(Primitive):
     ) -> list[Tensor | None]:
         if modes.grad_enabled:  # The saved statistics have no history.
             _, mean, rstd = GroupNorm.forward(IN_OPS, input, None, None, groups, eps)
-        return spread(fused(GroupNormBackward, grad, input, weight, mean, rstd, tuple(needs)), needs)
+        return spread(
+            fused(GroupNormBackward, grad, input, weight, mean, rstd, tuple(needs)), needs
+        )
 
 
 class GroupNormBackward(Primitive):
@@ -150,7 +152,9 @@ def local_response_norm(
     """Divide by `(k + alpha * mean) ** beta`, of the squares in the `size` nearest channels."""
     shape = shape_of(input, "local_response_norm")
     if len(shape) < 3:
-        raise ValueError(f"Expected 3D or higher dimensionality input (got {len(shape)} dimensions)")
+        raise ValueError(
+            f"Expected 3D or higher dimensionality input (got {len(shape)} dimensions)"
+        )
     if 0 in shape:
         return input
     squares = pad((input * input).flatten(2).unsqueeze(1), (0, 0, size // 2, (size - 1) // 2))

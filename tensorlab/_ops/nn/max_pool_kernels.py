@@ -4,23 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tensorlab._backends.array_module import Array, ArrayModule, Index
 from tensorlab._base import dtypes
-from tensorlab._base.shapes import Shape, as_ints
+from tensorlab._base.shapes import Shape
 from tensorlab._core.dispatch import apply
 from tensorlab._core.primitive import Primitive, Spec
-from tensorlab._ops.nn.checks import Ints, check_floating, image_order, per_dimension, shape_of
+from tensorlab._ops.nn.checks import check_floating, image_order
 from tensorlab._ops.nn.pooling import (
-    OutputSize,
-    adaptive_counts,
     adaptive_windows,
-    as_batch,
-    like_input,
-    pooling_window,
 )
-from tensorlab._ops.nn.variants import variant
 from tensorlab._ops.nn.windows import Window
 
 if TYPE_CHECKING:
@@ -41,14 +35,18 @@ def _largest(xp: ArrayModule, input: Array, tables: Sequence[Index]) -> tuple[Ar
     for axis, table in enumerate(tables):
         lined_up = [1] * (2 * spatial)
         lined_up[axis], lined_up[spatial + axis] = table.shape[-2:]
-        places = places * input.shape[2 + axis] + table.reshape(*table.shape[:-2] or (1, 1), *lined_up)
+        places = places * input.shape[2 + axis] + table.reshape(
+            *table.shape[:-2] or (1, 1), *lined_up
+        )
     places = xp.asarray(places)
     counts, width = places.shape[2:-spatial], math.prod(places.shape[-spatial:])
     shape = (*input.shape[:2], *counts)
     values = xp.take_along_axis(_planes(input), _planes(places), 2).reshape(*shape, width)
     best = values.argmax(-1)[..., None]
     places = places.reshape(*places.shape[:-spatial], width)
-    return xp.take_along_axis(values, best, -1)[..., 0], xp.take_along_axis(places, best, -1)[..., 0]
+    return xp.take_along_axis(values, best, -1)[..., 0], xp.take_along_axis(places, best, -1)[
+        ..., 0
+    ]
 
 
 def _pooled(input: Tensor, counts: Shape, flops_each: int) -> list[Spec]:
@@ -78,13 +76,17 @@ class MaxPool(Selecting):
         return _pooled(input, counts, math.prod(window.kernel))
 
     @staticmethod
-    def forward(xp: ArrayModule, input: Array, window: Window, ceil_mode: bool) -> tuple[Array, Index]:
+    def forward(
+        xp: ArrayModule, input: Array, window: Window, ceil_mode: bool
+    ) -> tuple[Array, Index]:
         sizes, tables = input.shape[2:], []
         counts = window.counts(sizes, ceil_mode)
         for size, count, kernel, step, pad, gap in zip(sizes, counts, *window, strict=True):
             starts = xp.arange(count)[:, None] * step - pad
             # A tap in the padding repeats the nearest one that is not, which changes no maximum.
-            taps = xp.minimum(xp.maximum(xp.arange(kernel), -(starts // gap)), (size - 1 - starts) // gap)
+            taps = xp.minimum(
+                xp.maximum(xp.arange(kernel), -(starts // gap)), (size - 1 - starts) // gap
+            )
             tables.append(xp.maximum(starts + taps * gap, 0))
         return _largest(xp, input, tables)
 
@@ -112,7 +114,9 @@ class FractionalMaxPool(Selecting):
         xp: ArrayModule, input: Array, samples: Index, kernel: Shape, counts: Shape
     ) -> tuple[Array, Index]:
         tables = []
-        for axis, (size, width, count) in enumerate(zip(input.shape[2:], kernel, counts, strict=True)):
+        for axis, (size, width, count) in enumerate(
+            zip(input.shape[2:], kernel, counts, strict=True)
+        ):
             shift, step = samples[:, :, axis, None], (size - width) / max(count - 1, 1)
             steps = xp.arange(count, dtype=samples.dtype)
             starts = xp.floor((steps + shift) * step) - xp.floor(shift * step)
@@ -157,5 +161,3 @@ class MaxUnpool(Primitive):
         return result.reshape(shape)
 
     grad_input = staticmethod(MaxPoolBackward.grad_grad)
-
-

@@ -6,23 +6,24 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tensorlab._backends.array_module import Array, ArrayModule, Index
 from tensorlab._base import dtypes
-from tensorlab._base.shapes import Shape, as_ints
+from tensorlab._base.shapes import as_ints
 from tensorlab._core.dispatch import apply
-from tensorlab._core.primitive import Primitive, Spec
-from tensorlab._ops.nn.checks import Ints, check_floating, image_order, per_dimension, shape_of
-from tensorlab._ops.nn.max_pool_kernels import AdaptiveMaxPool, FractionalMaxPool, MaxPool, MaxUnpool
+from tensorlab._ops.nn.checks import Ints, per_dimension, shape_of
+from tensorlab._ops.nn.max_pool_kernels import (
+    AdaptiveMaxPool,
+    FractionalMaxPool,
+    MaxPool,
+    MaxUnpool,
+)
 from tensorlab._ops.nn.pooling import (
     OutputSize,
     adaptive_counts,
-    adaptive_windows,
     as_batch,
     like_input,
     pooling_window,
 )
 from tensorlab._ops.nn.variants import variant
-from tensorlab._ops.nn.windows import Window
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -78,7 +79,9 @@ def _fractional(
         output_size = [int(size * ratio) for size, ratio in zip(sizes, ratios, strict=True)]
     kernel = per_dimension(kernel_size, spatial, name, "kernel_size")
     counts = per_dimension(output_size, spatial, name, "output_size")
-    if any(min(k, n) < 1 or k + n - 1 > size for k, n, size in zip(kernel, counts, sizes, strict=True)):
+    if any(
+        min(k, n) < 1 or k + n - 1 > size for k, n, size in zip(kernel, counts, sizes, strict=True)
+    ):
         raise RuntimeError(f"{name}: {counts} windows of size {kernel} do not fit in {sizes}")
     shape = (*batch.shape[:2], spatial)
     if samples is None:
@@ -109,7 +112,13 @@ def _unpool(
         )
     kernel = per_dimension(kernel_size, spatial, name, "kernel_size")
     steps = kernel if stride is None else per_dimension(stride, spatial, name, "stride")
-    parts = zip(batch.shape[2:], kernel, steps, per_dimension(padding, spatial, name, "padding"), strict=True)
+    parts = zip(
+        batch.shape[2:],
+        kernel,
+        steps,
+        per_dimension(padding, spatial, name, "padding"),
+        strict=True,
+    )
     sizes = tuple([(count - 1) * step + width - 2 * pad for count, width, step, pad in parts])
     if output_size is not None:
         asked = as_ints(output_size, "output_size")
@@ -127,57 +136,126 @@ def _unpool(
     return like_input(apply(op, batch, indices.reshape(batch.shape), shape), input)
 
 
-def max_pool1d(input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False, return_indices: bool = False) -> Any:
+def max_pool1d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
     """The largest value of each window over the last dimension."""
     return _max_pool(1, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
-def max_pool2d(input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False, return_indices: bool = False) -> Any:
+def max_pool2d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
     """The largest value of each window over the last two dimensions."""
     return _max_pool(2, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
-def max_pool3d(input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, dilation: Ints = 1, ceil_mode: bool = False, return_indices: bool = False) -> Any:
+def max_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    dilation: Ints = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
     """The largest value of each window over the last three dimensions."""
     return _max_pool(3, input, kernel_size, stride, padding, dilation, ceil_mode, return_indices)
 
 
-def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+def adaptive_max_pool1d(
+    input: Tensor, output_size: OutputSize, return_indices: bool = False
+) -> Any:
     """`max_pool1d`, with whatever windows give `output_size`."""
     return _adaptive(1, input, output_size, return_indices)
 
 
-def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+def adaptive_max_pool2d(
+    input: Tensor, output_size: OutputSize, return_indices: bool = False
+) -> Any:
     """`max_pool2d`, with whatever windows give `output_size`."""
     return _adaptive(2, input, output_size, return_indices)
 
 
-def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+def adaptive_max_pool3d(
+    input: Tensor, output_size: OutputSize, return_indices: bool = False
+) -> Any:
     """`max_pool3d`, with whatever windows give `output_size`."""
     return _adaptive(3, input, output_size, return_indices)
 
 
-def fractional_max_pool2d(input: Tensor, kernel_size: Ints, output_size: Ints | None = None, output_ratio: float | Sequence[float] | None = None, return_indices: bool = False, _random_samples: Tensor | None = None) -> Any:
+def fractional_max_pool2d(
+    input: Tensor,
+    kernel_size: Ints,
+    output_size: Ints | None = None,
+    output_ratio: float | Sequence[float] | None = None,
+    return_indices: bool = False,
+    _random_samples: Tensor | None = None,
+) -> Any:
     """`max_pool2d`, with random strides that give the size or the ratio asked for."""
-    return _fractional(2, input, kernel_size, output_size, output_ratio, return_indices, _random_samples)
+    return _fractional(
+        2, input, kernel_size, output_size, output_ratio, return_indices, _random_samples
+    )
 
 
-def fractional_max_pool3d(input: Tensor, kernel_size: Ints, output_size: Ints | None = None, output_ratio: float | Sequence[float] | None = None, return_indices: bool = False, _random_samples: Tensor | None = None) -> Any:
+def fractional_max_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    output_size: Ints | None = None,
+    output_ratio: float | Sequence[float] | None = None,
+    return_indices: bool = False,
+    _random_samples: Tensor | None = None,
+) -> Any:
     """`max_pool3d`, with random strides that give the size or the ratio asked for."""
-    return _fractional(3, input, kernel_size, output_size, output_ratio, return_indices, _random_samples)
+    return _fractional(
+        3, input, kernel_size, output_size, output_ratio, return_indices, _random_samples
+    )
 
 
-def max_unpool1d(input: Tensor, indices: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, output_size: Sequence[int] | None = None) -> Tensor:
+def max_unpool1d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
     """Put each value back where `max_pool1d` found it, among zeros."""
     return _unpool(1, input, indices, kernel_size, stride, padding, output_size)
 
 
-def max_unpool2d(input: Tensor, indices: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, output_size: Sequence[int] | None = None) -> Tensor:
+def max_unpool2d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
     """Put each value back where `max_pool2d` found it, among zeros."""
     return _unpool(2, input, indices, kernel_size, stride, padding, output_size)
 
 
-def max_unpool3d(input: Tensor, indices: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, output_size: Sequence[int] | None = None) -> Tensor:
+def max_unpool3d(
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = None,
+    padding: Ints = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:
     """Put each value back where `max_pool3d` found it, among zeros."""
     return _unpool(3, input, indices, kernel_size, stride, padding, output_size)
 

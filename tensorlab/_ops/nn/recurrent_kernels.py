@@ -258,7 +258,9 @@ class Gru(Primitive):
         sources = input, h0, w_ih, w_hh
         if modes.grad_enabled:  # The saved gates have no history.
             gates = Gru.forward(IN_OPS, *sources, b_ih, b_hh, reverse)[2]
-        return spread(fused(GruBackward, *grad, *sources, output, gates, reverse, tuple(needs)), needs)
+        return spread(
+            fused(GruBackward, *grad, *sources, output, gates, reverse, tuple(needs)), needs
+        )
 
 
 class GruBackward(Primitive):
@@ -335,7 +337,9 @@ class Rnn(Primitive):
         reverse: bool,
         relu: bool,
     ) -> list[Tensor | None]:
-        grads = fused(RnnBackward, *grad, input, h0, w_ih, w_hh, output, reverse, relu, tuple(needs))
+        grads = fused(
+            RnnBackward, *grad, input, h0, w_ih, w_hh, output, reverse, relu, tuple(needs)
+        )
         return spread(grads, needs)
 
 

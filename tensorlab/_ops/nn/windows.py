@@ -19,12 +19,16 @@ class Window(NamedTuple):
 
     def spans(self) -> Shape:
         """How far the kernel reaches, gaps included."""
-        return tuple([(size - 1) * gap + 1 for size, gap in zip(self.kernel, self.dilation, strict=True)])
+        return tuple(
+            [(size - 1) * gap + 1 for size, gap in zip(self.kernel, self.dilation, strict=True)]
+        )
 
     def counts(self, sizes: Shape, ceil_mode: bool = False) -> Shape:
         """How many windows fit. With `ceil_mode`, the last may run over the end."""
         counts = []
-        for size, span, step, pad in zip(sizes, self.spans(), self.stride, self.padding, strict=True):
+        for size, span, step, pad in zip(
+            sizes, self.spans(), self.stride, self.padding, strict=True
+        ):
             count = (size + 2 * pad - span + (step - 1 if ceil_mode else 0)) // step + 1
             counts.append(count - (ceil_mode and (count - 1) * step >= size + pad))
         return tuple(counts)
@@ -70,7 +74,9 @@ def overlap_add(xp: ArrayModule, pieces: Array, window: Window, sizes: Shape) ->
     for offset in itertools.product(*map(range, window.kernel)):
         region = [
             slice(at * gap, at * gap + count * step - step + 1, step)
-            for at, gap, count, step in zip(offset, window.dilation, counts, window.stride, strict=True)
+            for at, gap, count, step in zip(
+                offset, window.dilation, counts, window.stride, strict=True
+            )
         ]
         padded[(..., *region)] += pieces[(slice(None), slice(None), *offset)]
     return padded[inside]

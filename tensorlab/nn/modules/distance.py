@@ -1,0 +1,42 @@
+"""Distances between vectors, as layers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
+
+from tensorlab import Tensor
+from tensorlab._ops.nn.checks import Ints
+from tensorlab._ops.nn.dropouts import check_probability
+from tensorlab._ops.nn.interpolation import Factors
+from tensorlab._ops.nn.pooling import OutputSize
+from tensorlab.nn import functional as F
+from tensorlab.nn.modules._parts import repeated, settings
+from tensorlab.nn.modules.module import Module
+
+__all__ = ['CosineSimilarity', 'PairwiseDistance']
+
+
+class CosineSimilarity(Module):
+    """The cosine of the angle between the vectors along `dim`."""
+
+    def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
+        super().__init__()
+        self.dim = dim
+        self.eps = eps
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return F.cosine_similarity(x1, x2, self.dim, self.eps)
+
+
+class PairwiseDistance(Module):
+    """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
+
+    def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
+        super().__init__()
+        self.p = p
+        self.eps = eps
+        self.keepdim = keepdim
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return F.pairwise_distance(x1, x2, self.p, self.eps, self.keepdim)
