@@ -18,6 +18,7 @@ from tensorlab._ops.nn.activations import (
     tanh,
     tanhshrink,
 )
+from tensorlab._ops.nn.attention import multi_head_attention_forward, scaled_dot_product_attention
 from tensorlab._ops.nn.average_pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
@@ -40,6 +41,8 @@ from tensorlab._ops.nn.convolutions import (
     conv_transpose2d,
     conv_transpose3d,
 )
+from tensorlab._ops.nn.ctc import ctc_loss
+from tensorlab._ops.nn.distances import cosine_similarity, normalize, pairwise_distance, pdist
 from tensorlab._ops.nn.dropouts import (
     alpha_dropout,
     dropout,
@@ -49,9 +52,17 @@ from tensorlab._ops.nn.dropouts import (
     feature_alpha_dropout,
 )
 from tensorlab._ops.nn.embeddings import embedding, embedding_bag, one_hot
+from tensorlab._ops.nn.grids import affine_grid, grid_sample
 from tensorlab._ops.nn.group_norms import group_norm, local_response_norm
+from tensorlab._ops.nn.interpolation import (
+    interpolate,
+    upsample,
+    upsample_bilinear,
+    upsample_nearest,
+)
 from tensorlab._ops.nn.layer_norms import layer_norm, rms_norm
 from tensorlab._ops.nn.linear import bilinear, linear
+from tensorlab._ops.nn.linear_loss import linear_cross_entropy
 from tensorlab._ops.nn.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -62,6 +73,17 @@ from tensorlab._ops.nn.losses import (
     mse_loss,
     poisson_nll_loss,
     smooth_l1_loss,
+)
+from tensorlab._ops.nn.margin_losses import (
+    cosine_embedding_loss,
+    hinge_embedding_loss,
+    margin_ranking_loss,
+    multi_margin_loss,
+    multilabel_margin_loss,
+    multilabel_soft_margin_loss,
+    soft_margin_loss,
+    triplet_margin_loss,
+    triplet_margin_with_distance_loss,
 )
 from tensorlab._ops.nn.max_pooling import (
     adaptive_max_pool1d,
@@ -85,6 +107,14 @@ from tensorlab._ops.nn.max_pooling import (
     max_unpool3d,
 )
 from tensorlab._ops.nn.padding import pad
+from tensorlab._ops.nn.rearranging import (
+    channel_shuffle,
+    fold,
+    native_channel_shuffle,
+    pixel_shuffle,
+    pixel_unshuffle,
+    unfold,
+)
 from tensorlab._ops.nn.rectifiers import (
     hardshrink,
     hardsigmoid,
@@ -115,6 +145,7 @@ __all__ = [
     "adaptive_max_pool2d_with_indices",
     "adaptive_max_pool3d",
     "adaptive_max_pool3d_with_indices",
+    "affine_grid",
     "alpha_dropout",
     "avg_pool1d",
     "avg_pool2d",
@@ -125,6 +156,7 @@ __all__ = [
     "binary_cross_entropy_with_logits",
     "celu",
     "celu_",
+    "channel_shuffle",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -132,7 +164,10 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "cosine_embedding_loss",
+    "cosine_similarity",
     "cross_entropy",
+    "ctc_loss",
     "dropout",
     "dropout1d",
     "dropout2d",
@@ -142,6 +177,7 @@ __all__ = [
     "embedding",
     "embedding_bag",
     "feature_alpha_dropout",
+    "fold",
     "fractional_max_pool2d",
     "fractional_max_pool2d_with_indices",
     "fractional_max_pool3d",
@@ -149,6 +185,7 @@ __all__ = [
     "gaussian_nll_loss",
     "gelu",
     "glu",
+    "grid_sample",
     "group_norm",
     "gumbel_softmax",
     "hardshrink",
@@ -156,20 +193,24 @@ __all__ = [
     "hardswish",
     "hardtanh",
     "hardtanh_",
+    "hinge_embedding_loss",
     "huber_loss",
     "instance_norm",
+    "interpolate",
     "kl_div",
     "l1_loss",
     "layer_norm",
     "leaky_relu",
     "leaky_relu_",
     "linear",
+    "linear_cross_entropy",
     "local_response_norm",
     "log_softmax",
     "logsigmoid",
     "lp_pool1d",
     "lp_pool2d",
     "lp_pool3d",
+    "margin_ranking_loss",
     "max_pool1d",
     "max_pool1d_with_indices",
     "max_pool2d",
@@ -181,9 +222,19 @@ __all__ = [
     "max_unpool3d",
     "mish",
     "mse_loss",
+    "multi_head_attention_forward",
+    "multi_margin_loss",
+    "multilabel_margin_loss",
+    "multilabel_soft_margin_loss",
+    "native_channel_shuffle",
     "nll_loss",
+    "normalize",
     "one_hot",
     "pad",
+    "pairwise_distance",
+    "pdist",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "poisson_nll_loss",
     "prelu",
     "relu",
@@ -192,11 +243,13 @@ __all__ = [
     "rms_norm",
     "rrelu",
     "rrelu_",
+    "scaled_dot_product_attention",
     "selu",
     "selu_",
     "sigmoid",
     "silu",
     "smooth_l1_loss",
+    "soft_margin_loss",
     "softmax",
     "softmin",
     "softplus",
@@ -206,4 +259,10 @@ __all__ = [
     "tanhshrink",
     "threshold",
     "threshold_",
+    "triplet_margin_loss",
+    "triplet_margin_with_distance_loss",
+    "unfold",
+    "upsample",
+    "upsample_bilinear",
+    "upsample_nearest",
 ]

@@ -56,7 +56,11 @@ def scaled_dot_product_attention(
 
     A bool mask is True where a query may attend. `scale` is `1 / sqrt(size)` by default.
     """
-    q, k, v = shape_of(query, _OP, "query"), shape_of(key, _OP, "key"), shape_of(value, _OP, "value")
+    q, k, v = (
+        shape_of(query, _OP, "query"),
+        shape_of(key, _OP, "key"),
+        shape_of(value, _OP, "value"),
+    )
     if min(len(q), len(k), len(v)) < 2 + enable_gqa or q[-1] != k[-1] or k[-2] != v[-2]:
         raise RuntimeError(
             f"{_OP}: expected a query (..., L, E), a key (..., S, E) and a value (..., S, V), but "
@@ -185,8 +189,16 @@ def multi_head_attention_forward(
     if bias_k is not None and bias_v is not None:
         k, v = cat([k, bias_k.expand(1, batch, -1)]), cat([v, bias_v.expand(1, batch, -1)])
     q = _split_heads(q, num_heads)
-    k = _split_heads(k, num_heads) if static_k is None else static_k.unflatten(0, (batch, num_heads))
-    v = _split_heads(v, num_heads) if static_v is None else static_v.unflatten(0, (batch, num_heads))
+    k = (
+        _split_heads(k, num_heads)
+        if static_k is None
+        else static_k.unflatten(0, (batch, num_heads))
+    )
+    v = (
+        _split_heads(v, num_heads)
+        if static_v is None
+        else static_v.unflatten(0, (batch, num_heads))
+    )
     if add_zero_attn:
         k, v = pad(k, (0, 0, 0, 1)), pad(v, (0, 0, 0, 1))
     if mask is not None and k.shape[2] > keys:

@@ -54,7 +54,9 @@ def _blocks(shape: Shape) -> Iterator[Block]:
 
 def _part(mask: Array, block: Block) -> Array:
     """The block's share of an array that may be broadcast."""
-    return mask[tuple([cut if n > 1 else slice(None) for cut, n in zip(block, mask.shape, strict=False)])]
+    return mask[
+        tuple([cut if n > 1 else slice(None) for cut, n in zip(block, mask.shape, strict=False)])
+    ]
 
 
 def _scores(
@@ -219,7 +221,10 @@ class AttentionBackward(Primitive):
             for_scores = upstream @ value[heads].swapaxes(2, 3)
             if thinning and stream:
                 keep = thinning.draw(xp, stream, weights.shape)
-                used, for_scores = weights * keep * thinning.scale, for_scores * keep * thinning.scale
+                used, for_scores = (
+                    weights * keep * thinning.scale,
+                    for_scores * keep * thinning.scale,
+                )
             for_value[heads] += used.swapaxes(2, 3) @ upstream
             for_scores -= (upstream * output[block]).sum(3, keepdims=True)
             for_scores *= weights
@@ -261,7 +266,9 @@ def _gradients_in_ops(
     if mask is not None:
         scores = scores.masked_fill(~mask, -math.inf) if mask.dtype is bool_ else scores + mask
     if causal:
-        scores = scores.masked_fill(scores.new_ones(scores.shape[2:], dtype=bool_).triu(1), -math.inf)
+        scores = scores.masked_fill(
+            scores.new_ones(scores.shape[2:], dtype=bool_).triu(1), -math.inf
+        )
     blind = (scores == -math.inf).all(3, keepdim=True)
     weights = used = scores.masked_fill(blind, 0).softmax(3).masked_fill(blind, 0).to(grad.dtype)
     for_weights = grad @ value.mT

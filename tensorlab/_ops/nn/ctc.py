@@ -87,7 +87,9 @@ class CtcLoss(Primitive):
         alpha: Tensor,
         blank: int,
     ) -> Tensor:
-        return apply(CtcLossBackward, grad, log_probs, targets, steps, lengths, result, alpha, blank)
+        return apply(
+            CtcLossBackward, grad, log_probs, targets, steps, lengths, result, alpha, blank
+        )
 
 
 class CtcLossBackward(Primitive):

@@ -130,7 +130,9 @@ def embedding(
 
 def check_dense(sparse: bool) -> None:
     if sparse:
-        raise NotImplementedError("sparse gradients are out of tensorlab's scope; pass sparse=False")
+        raise NotImplementedError(
+            "sparse gradients are out of tensorlab's scope; pass sparse=False"
+        )
 
 
 def padding_row(padding_idx: int, count: int) -> int:

@@ -35,7 +35,9 @@ def _neighbours(
     coordinate: Tensor, size: int, mode: str, padding: str, align_corners: bool
 ) -> list[tuple[Tensor, Tensor, Any]]:
     """Along one dimension: the pixels that each point reads, whether they exist, and weights."""
-    place = (coordinate + 1) / 2 * (size - 1) if align_corners else ((coordinate + 1) * size - 1) / 2
+    place = (
+        (coordinate + 1) / 2 * (size - 1) if align_corners else ((coordinate + 1) * size - 1) / 2
+    )
     if mode != "bicubic":
         place = _brought_inside(place, size, padding, align_corners)
     below = place.detach().floor()
@@ -68,7 +70,10 @@ def grid_sample(
         )
     shape, points = shape_of(input, "grid_sample"), shape_of(grid, "grid_sample", "grid")
     sizes = shape[2:]
-    paired = len(points) == len(shape) in (4, 5) and (points[0], points[-1]) == (shape[0], len(sizes))
+    paired = len(points) == len(shape) in (4, 5) and (points[0], points[-1]) == (
+        shape[0],
+        len(sizes),
+    )
     if not paired or 0 in sizes or (mode == "bicubic" and len(sizes) == 3):
         raise RuntimeError(
             "grid_sample: expected a non-empty input (N, C, H, W) with a grid (N, h, w, 2), or, "
@@ -85,7 +90,11 @@ def grid_sample(
     for corner in itertools.product(*along):
         index, exists, weight = corner[0]
         for (own_index, own_exists, own_weight), size in zip(corner[1:], sizes[1:], strict=True):
-            index, exists, weight = index * size + own_index, exists & own_exists, weight * own_weight
+            index, exists, weight = (
+                index * size + own_index,
+                exists & own_exists,
+                weight * own_weight,
+            )
         values = planes.gather(2, index.expand(-1, shape[1], -1))
         total = total + values.where(exists, 0) * weight.where(exists, 0)
     return total.to(input.dtype).view(*shape[:2], *points[1:-1])
@@ -96,7 +105,9 @@ def grid_sampler(
 ) -> Tensor:
     """`nn.functional.grid_sample`, with its modes given by number."""
     if interpolation_mode not in range(3) or padding_mode not in range(3):
-        raise RuntimeError(f"grid_sampler: modes are 0 to 2, got {interpolation_mode}, {padding_mode}")
+        raise RuntimeError(
+            f"grid_sampler: modes are 0 to 2, got {interpolation_mode}, {padding_mode}"
+        )
     mode, padding = _MODES[interpolation_mode], _PADDINGS[padding_mode]
     return grid_sample(input, grid, mode, padding, align_corners)
 

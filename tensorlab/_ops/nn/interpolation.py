@@ -85,7 +85,9 @@ class _Resized:
         if self.mode == "bicubic":
             weights = xp.where(distance < 1, cubic_near(distance, -0.5), cubic_far(distance, -0.5))
         else:
-            weights = 1 - distance if radius == 1 else xp.sinc(distance) * xp.sinc(distance / radius)
+            weights = (
+                1 - distance if radius == 1 else xp.sinc(distance) * xp.sinc(distance / radius)
+            )
         weights = xp.where((distance < radius) & (positions < self.size), weights, 0)
         totals = weights.sum(1, keepdims=True)
         return xp.minimum(positions, self.size - 1), weights / xp.where(totals == 0, 1, totals)

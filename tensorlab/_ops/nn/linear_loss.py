@@ -56,7 +56,9 @@ class LinearLogsumexp(Primitive):
         return Spec((count,), accumulation_dtype(input._dtype), flops=2 * count * weight._data.size)
 
     @staticmethod
-    def forward(xp: ArrayModule, input: Array, weight: Array, bias: Array | None, chunk: int) -> Array:
+    def forward(
+        xp: ArrayModule, input: Array, weight: Array, bias: Array | None, chunk: int
+    ) -> Array:
         result = xp.empty(len(input), input.dtype)
         for start in range(0, len(input), chunk):
             scores = _scores(input[start : start + chunk], weight, bias)
@@ -109,7 +111,9 @@ class LinearLogsumexpBackward(Primitive):
         for_input, for_weight, for_bias = [], 0, 0
         for start in range(0, len(input), chunk):
             rows = slice(start, start + chunk)
-            shares = xp.exp(_scores(input[rows], weight, bias) - output[rows, None]) * grad[rows, None]
+            shares = (
+                xp.exp(_scores(input[rows], weight, bias) - output[rows, None]) * grad[rows, None]
+            )
             for_input.append(shares @ weight)
             for_weight, for_bias = for_weight + shares.T @ input[rows], for_bias + xp.sum(shares, 0)
         grads = xp.concatenate(for_input), for_weight, for_bias
@@ -140,7 +144,9 @@ def linear_cross_entropy(
             f"{list(shape)} and {list(sizes)}"
         )
     if linear_bias is not None and linear_bias.shape != sizes[:-1]:
-        raise RuntimeError(f"{op}: linear_bias must be {sizes[:-1]}, got {tuple(linear_bias.shape)}")
+        raise RuntimeError(
+            f"{op}: linear_bias must be {sizes[:-1]}, got {tuple(linear_bias.shape)}"
+        )
     if ignore_index is not None and target.is_floating_point():
         raise RuntimeError(f"{op}: ignore_index cannot be given with class probabilities")
     ignored = -100 if ignore_index is None else ignore_index
@@ -148,7 +154,9 @@ def linear_cross_entropy(
     if options is None or not plain or label_smoothing or 0 in shape + sizes:
         bias = None if linear_bias is None else linear_bias.flatten()
         scores = linear(input, linear_weight.flatten(0, -2), bias).view(*shape[:-1], *sizes[:-1])
-        return cross_entropy(scores, target, weight, None, ignored, None, reduction, label_smoothing)
+        return cross_entropy(
+            scores, target, weight, None, ignored, None, reduction, label_smoothing
+        )
 
     check_class_weights(weight, sizes[0], op)
     rows, counts = input.reshape(-1, shape[-1]), target.flatten() != ignored

@@ -7,8 +7,10 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from tensorlab._backends.array_module import Array, ArrayModule
+from tensorlab._base.bus import bus
 from tensorlab._base.dtypes import promote_types
 from tensorlab._base.shapes import broadcast
+from tensorlab._core import reporting
 from tensorlab._core.dispatch import apply
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._core.tensor_base import TensorBase
@@ -53,6 +55,8 @@ def _paired(input: Tensor, target: Tensor, op: str) -> tuple[Tensor, Tensor]:
     shape, target_shape = shape_of(input, op), shape_of(target, op, "target")
     if shape == target_shape:
         return input, target
+    if bus.active:
+        reporting.loss_broadcast(op, input, target)
     warnings.warn(
         f"{op}: Using a target size ({target.shape}) that is different to the input size "
         f"({input.shape}). They are broadcast, which is seldom meant: reshape one of them.",

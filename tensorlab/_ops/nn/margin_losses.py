@@ -112,7 +112,11 @@ def multi_margin_loss(
         raise ValueError(f"{op}: weight must be one-dimensional, got {list(weight.shape)}")
     rows = _as_rows(op, input, target)
     count, classes = rows.shape
-    if target.ndim > 1 or target.numel() != count or (weight is not None and len(weight) != classes):
+    if (
+        target.ndim > 1
+        or target.numel() != count
+        or (weight is not None and len(weight) != classes)
+    ):
         raise RuntimeError(
             f"{op}: inconsistent size: scores {list(input.shape)} need {count} targets, got "
             f"{list(target.shape)}, and {classes} weights if any"

@@ -10,17 +10,47 @@ if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
 
 
-def batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, training: bool, momentum: float, eps: float, cudnn_enabled: bool) -> Tensor:
+def batch_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Tensor:
     """`nn.functional.batch_norm`. `cudnn_enabled` is a hint that cannot change the result."""
-    return batch_norms.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
+    return batch_norms.batch_norm(
+        input, running_mean, running_var, weight, bias, training, momentum, eps
+    )
 
 
-def instance_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None, running_var: Tensor | None, use_input_stats: bool, momentum: float, eps: float, cudnn_enabled: bool) -> Tensor:
+def instance_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    use_input_stats: bool,
+    momentum: float,
+    eps: float,
+    cudnn_enabled: bool,
+) -> Tensor:
     """`nn.functional.instance_norm`. `cudnn_enabled` is a hint that cannot change the result."""
-    return batch_norms.instance_norm(input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps)
+    return batch_norms.instance_norm(
+        input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps
+    )
 
 
-def embedding(weight: Tensor, indices: Tensor, padding_idx: int = -1, scale_grad_by_freq: bool = False, sparse: bool = False) -> Tensor:
+def embedding(
+    weight: Tensor,
+    indices: Tensor,
+    padding_idx: int = -1,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Tensor:
     """`nn.functional.embedding`, with the table first and -1 for no padding row."""
     padding = padding_idx if padding_idx >= 0 else None
     return embeddings.embedding(indices, weight, padding, None, 2.0, scale_grad_by_freq, sparse)

@@ -11,7 +11,7 @@ from tensorlab._base.shapes import Shape
 from tensorlab._core.dispatch import apply
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._ops.nn.checks import Ints, per_dimension, shape_of
-from tensorlab._ops.nn.pooling import as_batch, like_input
+from tensorlab._ops.nn.pooling import as_batch
 from tensorlab._ops.nn.windows import Window, overlap_add, patches
 
 if TYPE_CHECKING:
@@ -30,7 +30,9 @@ class Im2Col(Primitive):
     @staticmethod
     def forward(xp: ArrayModule, image: Array, window: Window) -> Array:
         pieces = patches(xp, image, window, window.counts(image.shape[2:]))
-        return pieces.copy().reshape(len(image), math.prod(pieces.shape[1:4]), math.prod(pieces.shape[4:]))
+        return pieces.copy().reshape(
+            len(image), math.prod(pieces.shape[1:4]), math.prod(pieces.shape[4:])
+        )
 
     @staticmethod
     def grad_image(grad: Tensor, image_shape: Shape, window: Window) -> Tensor:

@@ -47,7 +47,9 @@ class _NormBase(Module):
             ("running_var", shape, dtype),
             ("num_batches_tracked", (), tensorlab.int64),
         ):
-            kept = tensorlab.empty(size, device=device, dtype=element) if track_running_stats else None
+            kept = (
+                tensorlab.empty(size, device=device, dtype=element) if track_running_stats else None
+            )
             self.register_buffer(name, kept)
         self.reset_parameters()
 
@@ -65,7 +67,9 @@ class _NormBase(Module):
             expected = " or ".join(f"{ndim}D" for ndim in self._input_ndims)
             raise ValueError(f"expected {expected} input (got {input.ndim}D input)")
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
         # Many published checkpoints are older than the counter.
         if self.num_batches_tracked is not None and f"{prefix}running_mean" in state_dict:
             state_dict.setdefault(f"{prefix}num_batches_tracked", self.num_batches_tracked)

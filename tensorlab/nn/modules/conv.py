@@ -62,7 +62,9 @@ class _ConvNd(Module):
             raise ValueError(f"Invalid padding string {padding!r}; use 'same', 'valid' or numbers")
         if padding == "same" and set(self.stride) != {1}:
             raise ValueError("padding='same' is not supported for strided convolutions")
-        whole, split = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
+        whole, split = (
+            (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
+        )
         self.weight = new_parameter((whole, split // groups, *self.kernel_size), device, dtype)
         add_parameter(self, "bias", bias, (out_channels,), device, dtype)
         self.reset_parameters()
@@ -144,7 +146,9 @@ class _ConvTransposeNd(_ConvNd):
         return extras
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        extra = self.output_padding if output_size is None else self._padding_for(input, output_size)
+        extra = (
+            self.output_padding if output_size is None else self._padding_for(input, output_size)
+        )
         options = self.stride, self.padding, extra, self.groups, self.dilation
         return type(self)._function(input, self.weight, self.bias, *options)
 

@@ -2,19 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
-
 from tensorlab import Tensor
-from tensorlab._ops.nn.checks import Ints
-from tensorlab._ops.nn.dropouts import check_probability
-from tensorlab._ops.nn.interpolation import Factors
-from tensorlab._ops.nn.pooling import OutputSize
 from tensorlab.nn import functional as F
-from tensorlab.nn.modules._parts import repeated, settings
 from tensorlab.nn.modules.module import Module
 
-__all__ = ['CosineSimilarity', 'PairwiseDistance']
+__all__ = ["CosineSimilarity", "PairwiseDistance"]
 
 
 class CosineSimilarity(Module):

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from tensorlab import Tensor
-from tensorlab._ops.nn.checks import Ints
 from tensorlab._ops.nn.dropouts import check_probability
-from tensorlab._ops.nn.interpolation import Factors
-from tensorlab._ops.nn.pooling import OutputSize
 from tensorlab.nn import functional as F
-from tensorlab.nn.modules._parts import repeated, settings
+from tensorlab.nn.modules._parts import settings
 from tensorlab.nn.modules.module import Module
 
-__all__ = ['AlphaDropout', 'Dropout', 'Dropout1d', 'Dropout2d', 'Dropout3d', 'FeatureAlphaDropout']
+__all__ = ["AlphaDropout", "Dropout", "Dropout1d", "Dropout2d", "Dropout3d", "FeatureAlphaDropout"]
 
 
 class _DropoutNd(Module):
@@ -30,7 +27,7 @@ class _DropoutNd(Module):
         return type(self)._function(input, self.p, self.training, self.inplace)
 
     def extra_repr(self) -> str:
-        return settings(self, 'p', 'inplace')
+        return settings(self, "p", "inplace")
 
 
 class Dropout(_DropoutNd):

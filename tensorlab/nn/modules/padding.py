@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from tensorlab import Tensor
 from tensorlab._ops.nn.checks import Ints
-from tensorlab._ops.nn.dropouts import check_probability
-from tensorlab._ops.nn.interpolation import Factors
-from tensorlab._ops.nn.pooling import OutputSize
 from tensorlab.nn import functional as F
 from tensorlab.nn.modules._parts import repeated, settings
 from tensorlab.nn.modules.module import Module
 
-__all__ = ['CircularPad1d', 'CircularPad2d', 'CircularPad3d', 'ConstantPad1d', 'ConstantPad2d', 'ConstantPad3d', 'ReflectionPad1d', 'ReflectionPad2d', 'ReflectionPad3d', 'ReplicationPad1d', 'ReplicationPad2d', 'ReplicationPad3d', 'ZeroPad1d', 'ZeroPad2d', 'ZeroPad3d']
+__all__ = [
+    "CircularPad1d",
+    "CircularPad2d",
+    "CircularPad3d",
+    "ConstantPad1d",
+    "ConstantPad2d",
+    "ConstantPad3d",
+    "ReflectionPad1d",
+    "ReflectionPad2d",
+    "ReflectionPad3d",
+    "ReplicationPad1d",
+    "ReplicationPad2d",
+    "ReplicationPad3d",
+    "ZeroPad1d",
+    "ZeroPad2d",
+    "ZeroPad3d",
+]
 
 
 class _ConstantPadNd(Module):
@@ -29,7 +41,7 @@ class _ConstantPadNd(Module):
         return F.pad(input, self.padding, "constant", self.value)
 
     def extra_repr(self) -> str:
-        return settings(self, 'padding', 'value')
+        return settings(self, "padding", "value")
 
 
 class _PadNd(Module):

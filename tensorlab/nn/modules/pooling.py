@@ -7,20 +7,48 @@ from typing import Any, ClassVar
 
 from tensorlab import Tensor
 from tensorlab._ops.nn.checks import Ints
-from tensorlab._ops.nn.dropouts import check_probability
 from tensorlab._ops.nn.interpolation import Factors
 from tensorlab._ops.nn.pooling import OutputSize
 from tensorlab.nn import functional as F
 from tensorlab.nn.modules._parts import repeated, settings
 from tensorlab.nn.modules.module import Module
 
-__all__ = ['AdaptiveAvgPool1d', 'AdaptiveAvgPool2d', 'AdaptiveAvgPool3d', 'AdaptiveMaxPool1d', 'AdaptiveMaxPool2d', 'AdaptiveMaxPool3d', 'AvgPool1d', 'AvgPool2d', 'AvgPool3d', 'FractionalMaxPool2d', 'FractionalMaxPool3d', 'LPPool1d', 'LPPool2d', 'LPPool3d', 'MaxPool1d', 'MaxPool2d', 'MaxPool3d', 'MaxUnpool1d', 'MaxUnpool2d', 'MaxUnpool3d']
+__all__ = [
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "AvgPool3d",
+    "FractionalMaxPool2d",
+    "FractionalMaxPool3d",
+    "LPPool1d",
+    "LPPool2d",
+    "LPPool3d",
+    "MaxPool1d",
+    "MaxPool2d",
+    "MaxPool3d",
+    "MaxUnpool1d",
+    "MaxUnpool2d",
+    "MaxUnpool3d",
+]
 
 
 class _MaxPoolNd(Module):
     _function: ClassVar[Callable[..., Any]]
 
-    def __init__(self, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, dilation: Ints = 1, return_indices: bool = False, ceil_mode: bool = False) -> None:
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        dilation: Ints = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+    ) -> None:
         super().__init__()
         self.kernel_size = kernel_size
         self.stride = kernel_size if stride is None else stride
@@ -30,10 +58,18 @@ class _MaxPoolNd(Module):
         self.ceil_mode = ceil_mode
 
     def forward(self, input: Tensor) -> Any:
-        return type(self)._function(input, self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode, self.return_indices)
+        return type(self)._function(
+            input,
+            self.kernel_size,
+            self.stride,
+            self.padding,
+            self.dilation,
+            self.ceil_mode,
+            self.return_indices,
+        )
 
     def extra_repr(self) -> str:
-        return settings(self, 'kernel_size', 'stride', 'padding', 'dilation', 'ceil_mode')
+        return settings(self, "kernel_size", "stride", "padding", "dilation", "ceil_mode")
 
 
 class _MaxUnpoolNd(Module):
@@ -46,17 +82,29 @@ class _MaxUnpoolNd(Module):
         self.stride = repeated(kernel_size if stride is None else stride, self._spatial)
         self.padding = repeated(padding, self._spatial)
 
-    def forward(self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
-        return type(self)._function(input, indices, self.kernel_size, self.stride, self.padding, output_size)
+    def forward(
+        self, input: Tensor, indices: Tensor, output_size: Sequence[int] | None = None
+    ) -> Tensor:
+        return type(self)._function(
+            input, indices, self.kernel_size, self.stride, self.padding, output_size
+        )
 
     def extra_repr(self) -> str:
-        return settings(self, 'kernel_size', 'stride', 'padding')
+        return settings(self, "kernel_size", "stride", "padding")
 
 
 class _AvgPoolNd(Module):
     _function: ClassVar[Callable[..., Any]]
 
-    def __init__(self, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None) -> None:
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+        divisor_override: int | None = None,
+    ) -> None:
         super().__init__()
         self.kernel_size = kernel_size
         self.stride = kernel_size if stride is None else stride
@@ -66,16 +114,30 @@ class _AvgPoolNd(Module):
         self.divisor_override = divisor_override
 
     def forward(self, input: Tensor) -> Tensor:
-        return type(self)._function(input, self.kernel_size, self.stride, self.padding, self.ceil_mode, self.count_include_pad, self.divisor_override)
+        return type(self)._function(
+            input,
+            self.kernel_size,
+            self.stride,
+            self.padding,
+            self.ceil_mode,
+            self.count_include_pad,
+            self.divisor_override,
+        )
 
     def extra_repr(self) -> str:
-        return settings(self, 'kernel_size', 'stride', 'padding')
+        return settings(self, "kernel_size", "stride", "padding")
 
 
 class _LPPoolNd(Module):
     _function: ClassVar[Callable[..., Any]]
 
-    def __init__(self, norm_type: float, kernel_size: Ints, stride: Ints | None = None, ceil_mode: bool = False) -> None:
+    def __init__(
+        self,
+        norm_type: float,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        ceil_mode: bool = False,
+    ) -> None:
         super().__init__()
         self.norm_type = norm_type
         self.kernel_size = kernel_size
@@ -83,10 +145,12 @@ class _LPPoolNd(Module):
         self.ceil_mode = ceil_mode
 
     def forward(self, input: Tensor) -> Tensor:
-        return type(self)._function(input, self.norm_type, self.kernel_size, self.stride, self.ceil_mode)
+        return type(self)._function(
+            input, self.norm_type, self.kernel_size, self.stride, self.ceil_mode
+        )
 
     def extra_repr(self) -> str:
-        return settings(self, 'norm_type', 'kernel_size', 'stride', 'ceil_mode')
+        return settings(self, "norm_type", "kernel_size", "stride", "ceil_mode")
 
 
 class _AdaptiveMaxPoolNd(Module):
@@ -101,7 +165,7 @@ class _AdaptiveMaxPoolNd(Module):
         return type(self)._function(input, self.output_size, self.return_indices)
 
     def extra_repr(self) -> str:
-        return settings(self, 'output_size')
+        return settings(self, "output_size")
 
 
 class _AdaptiveAvgPoolNd(Module):
@@ -115,13 +179,20 @@ class _AdaptiveAvgPoolNd(Module):
         return type(self)._function(input, self.output_size)
 
     def extra_repr(self) -> str:
-        return settings(self, 'output_size')
+        return settings(self, "output_size")
 
 
 class _FractionalMaxPoolNd(Module):
     _function: ClassVar[Callable[..., Any]]
 
-    def __init__(self, kernel_size: Ints, output_size: Ints | None = None, output_ratio: Factors | None = None, return_indices: bool = False, _random_samples: Tensor | None = None) -> None:
+    def __init__(
+        self,
+        kernel_size: Ints,
+        output_size: Ints | None = None,
+        output_ratio: Factors | None = None,
+        return_indices: bool = False,
+        _random_samples: Tensor | None = None,
+    ) -> None:
         super().__init__()
         if (output_size is None) == (output_ratio is None):
             raise ValueError("give exactly one of output_size and output_ratio")
@@ -132,7 +203,14 @@ class _FractionalMaxPoolNd(Module):
         self.register_buffer("_random_samples", _random_samples)
 
     def forward(self, input: Tensor) -> Any:
-        return type(self)._function(input, self.kernel_size, self.output_size, self.output_ratio, self.return_indices, self._random_samples)
+        return type(self)._function(
+            input,
+            self.kernel_size,
+            self.output_size,
+            self.output_ratio,
+            self.return_indices,
+            self._random_samples,
+        )
 
 
 class MaxPool1d(_MaxPoolNd):
@@ -177,7 +255,14 @@ class MaxUnpool3d(_MaxUnpoolNd):
 class AvgPool1d(Module):
     """Averages each window of an input (N, C, L)."""
 
-    def __init__(self, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0, ceil_mode: bool = False, count_include_pad: bool = True) -> None:
+    def __init__(
+        self,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:
         super().__init__()
         self.kernel_size = repeated(kernel_size, 1)
         self.stride = repeated(kernel_size if stride is None else stride, 1)
@@ -186,10 +271,17 @@ class AvgPool1d(Module):
         self.count_include_pad = count_include_pad
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.avg_pool1d(input, self.kernel_size, self.stride, self.padding, self.ceil_mode, self.count_include_pad)
+        return F.avg_pool1d(
+            input,
+            self.kernel_size,
+            self.stride,
+            self.padding,
+            self.ceil_mode,
+            self.count_include_pad,
+        )
 
     def extra_repr(self) -> str:
-        return settings(self, 'kernel_size', 'stride', 'padding')
+        return settings(self, "kernel_size", "stride", "padding")
 
 
 class AvgPool2d(_AvgPoolNd):

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
 
 from tensorlab import Tensor
 from tensorlab._ops.nn.checks import Ints
-from tensorlab._ops.nn.dropouts import check_probability
-from tensorlab._ops.nn.interpolation import Factors
-from tensorlab._ops.nn.pooling import OutputSize
 from tensorlab.nn import functional as F
-from tensorlab.nn.modules._parts import repeated, settings
+from tensorlab.nn.modules._parts import settings
 from tensorlab.nn.modules.module import Module
 
-__all__ = ['ChannelShuffle', 'Flatten', 'Fold', 'PixelShuffle', 'PixelUnshuffle', 'Unflatten', 'Unfold']
+__all__ = [
+    "ChannelShuffle",
+    "Flatten",
+    "Fold",
+    "PixelShuffle",
+    "PixelUnshuffle",
+    "Unflatten",
+    "Unfold",
+]
 
 
 class Flatten(Module):
@@ -29,7 +33,7 @@ class Flatten(Module):
         return input.flatten(self.start_dim, self.end_dim)
 
     def extra_repr(self) -> str:
-        return settings(self, 'start_dim', 'end_dim')
+        return settings(self, "start_dim", "end_dim")
 
 
 class Unflatten(Module):
@@ -44,13 +48,15 @@ class Unflatten(Module):
         return input.unflatten(self.dim, self.unflattened_size)
 
     def extra_repr(self) -> str:
-        return settings(self, 'dim', 'unflattened_size')
+        return settings(self, "dim", "unflattened_size")
 
 
 class Unfold(Module):
     """Copies each window of an image into a column."""
 
-    def __init__(self, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> None:
+    def __init__(
+        self, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
+    ) -> None:
         super().__init__()
         self.kernel_size = kernel_size
         self.dilation = dilation
@@ -61,13 +67,20 @@ class Unfold(Module):
         return F.unfold(input, self.kernel_size, self.dilation, self.padding, self.stride)
 
     def extra_repr(self) -> str:
-        return settings(self, 'kernel_size', 'dilation', 'padding', 'stride')
+        return settings(self, "kernel_size", "dilation", "padding", "stride")
 
 
 class Fold(Module):
     """Adds columns like those of `Unfold` back into an image."""
 
-    def __init__(self, output_size: Ints, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> None:
+    def __init__(
+        self,
+        output_size: Ints,
+        kernel_size: Ints,
+        dilation: Ints = 1,
+        padding: Ints = 0,
+        stride: Ints = 1,
+    ) -> None:
         super().__init__()
         self.output_size = output_size
         self.kernel_size = kernel_size
@@ -76,10 +89,12 @@ class Fold(Module):
         self.stride = stride
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.fold(input, self.output_size, self.kernel_size, self.dilation, self.padding, self.stride)
+        return F.fold(
+            input, self.output_size, self.kernel_size, self.dilation, self.padding, self.stride
+        )
 
     def extra_repr(self) -> str:
-        return settings(self, 'output_size', 'kernel_size', 'dilation', 'padding', 'stride')
+        return settings(self, "output_size", "kernel_size", "dilation", "padding", "stride")
 
 
 class PixelShuffle(Module):
@@ -93,7 +108,7 @@ class PixelShuffle(Module):
         return F.pixel_shuffle(input, self.upscale_factor)
 
     def extra_repr(self) -> str:
-        return settings(self, 'upscale_factor')
+        return settings(self, "upscale_factor")
 
 
 class PixelUnshuffle(Module):
@@ -107,7 +122,7 @@ class PixelUnshuffle(Module):
         return F.pixel_unshuffle(input, self.downscale_factor)
 
     def extra_repr(self) -> str:
-        return settings(self, 'downscale_factor')
+        return settings(self, "downscale_factor")
 
 
 class ChannelShuffle(Module):
@@ -121,4 +136,4 @@ class ChannelShuffle(Module):
         return F.channel_shuffle(input, self.groups)
 
     def extra_repr(self) -> str:
-        return settings(self, 'groups')
+        return settings(self, "groups")

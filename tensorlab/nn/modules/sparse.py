@@ -51,7 +51,9 @@ class _Table(Module):
             init.zeros_(self.weight.detach()[self.padding_idx])
 
     @classmethod
-    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any) -> Self:
+    def from_pretrained(
+        cls, embeddings: Tensor, freeze: bool = True, *args: Any, **kwargs: Any
+    ) -> Self:
         """A layer over this matrix. Other arguments are the constructor's, after the sizes."""
         if embeddings.ndim != 2:
             raise AssertionError(f"embeddings must be 2-dimensional, got {list(embeddings.shape)}")
@@ -68,7 +70,9 @@ class Embedding(_Table):
         return F.embedding(input, self.weight, self.padding_idx, *options)
 
     def extra_repr(self) -> str:
-        options = settings(self, padding_idx=None, max_norm=None, norm_type=2, scale_grad_by_freq=False)
+        options = settings(
+            self, padding_idx=None, max_norm=None, norm_type=2, scale_grad_by_freq=False
+        )
         return joined(self.num_embeddings, self.embedding_dim, options)
 
 

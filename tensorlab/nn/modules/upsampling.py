@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
 
 from tensorlab import Tensor
 from tensorlab._ops.nn.checks import Ints
-from tensorlab._ops.nn.dropouts import check_probability
 from tensorlab._ops.nn.interpolation import Factors
-from tensorlab._ops.nn.pooling import OutputSize
 from tensorlab.nn import functional as F
-from tensorlab.nn.modules._parts import repeated, settings
+from tensorlab.nn.modules._parts import settings
 from tensorlab.nn.modules.module import Module
 
-__all__ = ['Upsample', 'UpsamplingBilinear2d', 'UpsamplingNearest2d']
+__all__ = ["Upsample", "UpsamplingBilinear2d", "UpsamplingNearest2d"]
 
 
 def _as_floats(factors: Factors | None) -> Factors | None:
@@ -26,7 +23,14 @@ def _as_floats(factors: Factors | None) -> Factors | None:
 class Upsample(Module):
     """Resizes the dimensions after the batch and the channels, as `interpolate` does."""
 
-    def __init__(self, size: Ints | None = None, scale_factor: Factors | None = None, mode: str = "nearest", align_corners: bool | None = None, recompute_scale_factor: bool | None = None) -> None:
+    def __init__(
+        self,
+        size: Ints | None = None,
+        scale_factor: Factors | None = None,
+        mode: str = "nearest",
+        align_corners: bool | None = None,
+        recompute_scale_factor: bool | None = None,
+    ) -> None:
         super().__init__()
         self.size = size
         self.scale_factor = _as_floats(scale_factor)
@@ -35,7 +39,14 @@ class Upsample(Module):
         self.recompute_scale_factor = recompute_scale_factor
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.interpolate(input, self.size, self.scale_factor, self.mode, self.align_corners, self.recompute_scale_factor)
+        return F.interpolate(
+            input,
+            self.size,
+            self.scale_factor,
+            self.mode,
+            self.align_corners,
+            self.recompute_scale_factor,
+        )
 
     def extra_repr(self) -> str:
         return f"{settings(self, 'size' if self.scale_factor is None else 'scale_factor')}, mode={self.mode!r}"
