@@ -25,6 +25,10 @@ MIME_TYPE = "application/vnd.tensorlab.snapshot+json"
 _MOST_TENSORS_SAVED = 2000
 _QUICK_CELL_SECONDS = 0.5  # A widget would only flash under a cell that ends sooner.
 
+# A widget is closed only when the next is made: the page may still be setting it up, or may have
+# been reloaded and not know it yet.
+_replaced: list[SnapshotWidget] = []
+
 
 def saved_view(snapshot: Json, arrangement: str, text: str) -> dict[str, Any]:
     """An output that outlives the kernel: views for the extension, tables and text for others."""
@@ -72,6 +76,8 @@ class CellOutput(Screen):
         from tensorlab.lab._widgets import SnapshotWidget
 
         if self._widget is None:
+            while _replaced:
+                _replaced.pop().close()
             self._widget = SnapshotWidget(snapshot, self._arrangement)
             display(self._widget, display_id=self._name)
         else:
@@ -96,5 +102,4 @@ class CellOutput(Screen):
             display(output, raw=True)
         else:
             update_display(output, raw=True, display_id=self._name)
-            self._widget.layout.close()
-            self._widget.close()
+            _replaced.append(self._widget)

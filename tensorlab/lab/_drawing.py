@@ -47,7 +47,7 @@ class Digraph(graphviz.Digraph):
 
     def render(self, filename: Any = None, directory: Any = None, **options: Any) -> str:
         try:
-            return str(super().render(filename, directory, **options))
+            return str(super().render(filename, directory=directory, **options))
         except graphviz.ExecutableNotFound:
             source = self.filepath  # The attempt has saved it.
         outfile = options.get("outfile")

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 try:
     import anywidget
-    import ipywidgets
     import traitlets
 except ImportError as error:
     raise ImportError(
@@ -63,9 +62,16 @@ class SnapshotWidget(anywidget.AnyWidget):
 
     def __init__(self, snapshot: str, arrangement: str, **traits: Any) -> None:
         # In an HBox, a view takes its share of the row; it has no width of its own.
-        traits.setdefault("layout", ipywidgets.Layout(width="100%", min_width="0"))
+        self._has_own_layout = "layout" not in traits
+        traits.setdefault("layout", {"width": "100%", "min_width": "0"})
         carrier = _Carrier.shared()
         super().__init__(_carrier=carrier, _snapshot=snapshot, _arrangement=arrangement, **traits)
+
+    def close(self) -> None:
+        """Remove the widget from the page."""
+        if self.comm is not None and self._has_own_layout:
+            self.layout.close()
+        super().close()
 
     def show(self, snapshot: str) -> None:
         self._snapshot = snapshot

@@ -112,7 +112,9 @@ def events(options):
         summary = run.summary()
     grown = peak_resident_mb() - before
     yield f"the process grew by {grown:.0f} MB over {EVENTS:,} events", grown, MEMORY_TARGET_MB
-    totals = [sum(row["count"] for row in summary[key]) for key in ("kernels", "transfers", "syncs")]
+    totals = [
+        sum(row["count"] for row in summary[key]) for key in ("kernels", "transfers", "syncs")
+    ]
     totals.append(sum(row["bytes"] for row in summary["transfers"]))
     wrong = sum(got != each * turns for got, each in zip(totals, (2, 1, 1, 32), strict=True))
     yield f"kernels, copies, waits and bytes are {totals}: {wrong} wrong", wrong, 0

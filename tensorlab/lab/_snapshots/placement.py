@@ -106,7 +106,7 @@ def _unnamed(state: State, sites: Sites) -> Iterator[Json]:
             what = "saved for backward" if KINDS[kind] == "saved activation" else "no name"
             yield {
                 "path": (f"({what})", f" {sites.code(site)}"),
-"storages": len(sizes),
+                "storages": len(sizes),
                 "aliases": (),
                 "device": device,
                 "shape": None,
