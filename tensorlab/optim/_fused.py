@@ -19,24 +19,35 @@ from tensorlab._tensor import Tensor
 from tensorlab.optim.optimizer import Optimizer
 
 Group = dict[str, Any]
+Row = tuple[Any, list[Tensor | None]]  # A parameter's entry in `steps`, and its state.
 
 
 class FusedOptimizer(Optimizer):
     """Updates all of a group's parameters that share a device and dtype in one kernel."""
 
     _update: ClassVar[type[Update]]
+    _settings_type: ClassVar[Any]
 
     def _settings(self, group: Group) -> Any:
         """The group's options, as the primitive takes them."""
-        raise NotImplementedError
+        return read_settings(self._settings_type, group)
 
-    def _advance(self, group: Group, parameter: Tensor) -> tuple[float, list[Tensor | None]]:
+    def _advance(self, group: Group, parameter: Tensor) -> Row:
         """Count a step for this parameter; return its number and the state, made if need be."""
         raise NotImplementedError
 
     def _temporaries(self, group: Group) -> int:
         """How many parameter-sized temporaries PyTorch's unfused update holds at once."""
-        raise NotImplementedError
+        return 1 + bool(group["weight_decay"] or group["maximize"])
+
+    def _counted(self, parameter: Tensor, *names: str | None) -> Row:
+        """`_advance` for state that starts as zeros. None stands for what is switched off."""
+        state = self.state[parameter]
+        step = count_step(state)
+        for name in names:
+            if name is not None and name not in state:
+                state[name] = blank_like(parameter).zero_()
+        return step, [None if name is None else state[name] for name in names]
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. `closure` recomputes the returned loss."""
@@ -77,13 +88,33 @@ def blank_like(parameter: Tensor) -> Tensor:
     return allocate(backend, parameter._data.shape, parameter._dtype, order_of(parameter))
 
 
+def filled_like(parameter: Tensor, value: float) -> Tensor:
+    """State with `value` in every real and imaginary part."""
+    return blank_like(parameter).fill_(complex(value, value) if parameter.is_complex() else value)
+
+
+def host_cell(state: dict[str, Any], name: str, initial: float) -> np.ndarray:
+    """The memory of one number of state, which PyTorch's checkpoints hold as a tensor."""
+    held = state.get(name, initial)
+    if not isinstance(held, Tensor) or held._storage.backend is not HOST:
+        state[name] = held = adopt(np.array(float(held), np.float32), float32, HOST)
+    return held._data
+
+
 def count_step(state: dict[str, Any]) -> float:
-    """Add one to `state["step"]`, a host tensor as in PyTorch's checkpoints, and return it."""
-    if not isinstance(state.get("step"), Tensor):
-        state["step"] = adopt(np.array(state.get("step", 0), np.float32), float32, HOST)
-    counter = state["step"]._data
+    """Add one to `state["step"]`, and return it."""
+    counter = host_cell(state, "step", 0)
     counter[()] = step = float(counter) + 1
     return step
+
+
+def read_settings(kind: Any, group: Group) -> Any:
+    """A settings tuple whose fields are named as the group's options; a pair's end in 1 and 2."""
+    values = (
+        group[name] if name in group else group[f"{name[:-1]}s"][int(name[-1]) - 1]
+        for name in kind._fields
+    )
+    return kind._make(value if isinstance(value, bool) else float(value) for value in values)
 
 
 def check_at_least_zero(**options: Any) -> None:

@@ -6,14 +6,7 @@ from typing import Any
 
 from tensorlab._ops.optim.adam import AdamSettings, AdamUpdate
 from tensorlab._tensor import Tensor
-from tensorlab.optim._fused import (
-    FusedOptimizer,
-    Group,
-    blank_like,
-    check_at_least_zero,
-    check_betas,
-    count_step,
-)
+from tensorlab.optim._fused import FusedOptimizer, Group, Row, check_at_least_zero, check_betas
 from tensorlab.optim.optimizer import Params
 
 __all__ = ["Adam", "AdamW"]
@@ -61,14 +54,9 @@ class Adam(FusedOptimizer):
         numbers = map(float, (group["lr"], *group["betas"], group["eps"], group["weight_decay"]))
         return AdamSettings._make((*numbers, group["decoupled_weight_decay"], group["maximize"]))
 
-    def _advance(self, group: Group, parameter: Tensor) -> tuple[float, list[Tensor | None]]:
-        state = self.state[parameter]
-        step = count_step(state)
-        for name in ("exp_avg", "exp_avg_sq", "max_exp_avg_sq")[: 2 + bool(group["amsgrad"])]:
-            if name not in state:
-                state[name] = blank_like(parameter).zero_()
-        largest = state["max_exp_avg_sq"] if group["amsgrad"] else None
-        return step, [state["exp_avg"], state["exp_avg_sq"], largest]
+    def _advance(self, group: Group, parameter: Tensor) -> Row:
+        largest = "max_exp_avg_sq" if group["amsgrad"] else None
+        return self._counted(parameter, "exp_avg", "exp_avg_sq", largest)
 
     def _temporaries(self, group: Group) -> int:
         decays_gradient = group["weight_decay"] and not group["decoupled_weight_decay"]
@@ -86,8 +74,29 @@ class AdamW(Adam):
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
         amsgrad: bool = False,
-        **options: Any,
+        *,
+        maximize: bool = False,
+        foreach: bool | None = None,
+        capturable: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
     ) -> None:
         super().__init__(
-            params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True, **options
+            params,
+            lr,
+            betas,
+            eps,
+            weight_decay,
+            amsgrad,
+            foreach=foreach,
+            maximize=maximize,
+            capturable=capturable,
+            differentiable=differentiable,
+            fused=fused,
+            decoupled_weight_decay=True,
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:  # Also when the checkpoint is Adam's.
+            group["decoupled_weight_decay"] = True

@@ -18,6 +18,9 @@ __all__ = ["Optimizer", "required"]
 
 Params = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
 
+# Single numbers, kept on the host so that reading them never waits for a GPU.
+_HOST_STATE = ("step", "mu_product", "eta", "mu")
+
 required: Any = object()  # As a default: every parameter group must give this option.
 
 
@@ -130,6 +133,9 @@ class Optimizer:
                 group.setdefault(name, value)
         self.__setstate__({"state": state, "param_groups": groups})
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_step_pre_hooks": Hooks(), "_step_post_hooks": Hooks()}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
 
@@ -143,7 +149,7 @@ class Optimizer:
 
 def _beside(parameter: Tensor, value: Any, name: Any = None) -> Any:
     if isinstance(value, Tensor):
-        if name == "step":  # Counted on the host, so that reading it never waits for a GPU.
+        if name in _HOST_STATE and (name == "step" or value.ndim < parameter.ndim):
             return value.to("cpu", copy=True)
         element = parameter.dtype if parameter.is_floating_point() else None
         return value.to(parameter.device, element, copy=True)

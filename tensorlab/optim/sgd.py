@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorlab._ops.optim.sgd import SgdSettings, SgdUpdate
 from tensorlab._tensor import Tensor
-from tensorlab.optim._fused import FusedOptimizer, Group, blank_like, check_at_least_zero
+from tensorlab.optim._fused import FusedOptimizer, Group, Row, blank_like, check_at_least_zero
 from tensorlab.optim.optimizer import Params
 
 __all__ = ["SGD"]
@@ -13,7 +13,7 @@ __all__ = ["SGD"]
 class SGD(FusedOptimizer):
     """Steps against the gradient, or against a running sum of gradients with `momentum`."""
 
-    _update = SgdUpdate
+    _update, _settings_type = SgdUpdate, SgdSettings
 
     def __init__(
         self,
@@ -45,11 +45,7 @@ class SGD(FusedOptimizer):
         }
         super().__init__(params, defaults)
 
-    def _settings(self, group: Group) -> SgdSettings:
-        numbers = (float(group[name]) for name in ("lr", "momentum", "dampening", "weight_decay"))
-        return SgdSettings._make((*numbers, group["nesterov"], group["maximize"]))
-
-    def _advance(self, group: Group, parameter: Tensor) -> tuple[float, list[Tensor | None]]:
+    def _advance(self, group: Group, parameter: Tensor) -> Row:
         if not group["momentum"]:
             return 1, [None]
         state = self.state[parameter]

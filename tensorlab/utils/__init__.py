@@ -1,5 +1,5 @@
 """Data loading, checkpointing and exchange with other libraries."""
 
-from tensorlab.utils import checkpoint, dlpack
+from tensorlab.utils import checkpoint, data, dlpack
 
-__all__ = ["checkpoint", "dlpack"]
+__all__ = ["checkpoint", "data", "dlpack"]

@@ -14,7 +14,8 @@ class Update(Primitive):
     """Its arguments are its settings, each parameter's step number, and rows of `width` tensors.
 
     A row is a parameter, its gradient and its state, which may have None for what is switched off.
-    All have one shape, and all but the gradient are written to.
+    All have one shape, and all but the gradient are written to. An update that needs other numbers
+    for each parameter gets a tuple in place of the step.
     """
 
     width: ClassVar[int]
@@ -47,6 +48,20 @@ def real_parts(array: Array) -> Array:
     if array is None or array.dtype.kind != "c":
         return array
     return array[..., None].view(array.real.dtype)
+
+
+def descent(grad: Array, value: Array, weight_decay: float, maximize: bool) -> Array:
+    """The gradient to step against, with the pull of weight decay in it."""
+    grad = -wide(grad) if maximize else wide(grad)
+    return grad + weight_decay * value if weight_decay else grad
+
+
+def decayed(settings: Any, parameter: Array, grad: Array) -> tuple[Array, Array]:
+    """The parameter and the gradient, after weight decay has acted on one of them."""
+    value, decay = wide(parameter), settings.weight_decay
+    if decay and settings.decoupled_weight_decay:
+        return value * (1 - settings.lr * decay), descent(grad, value, 0, settings.maximize)
+    return value, descent(grad, value, decay, settings.maximize)
 
 
 def wide(array: Array) -> Array:

@@ -1,0 +1,106 @@
+"""The updates of Adamax, NAdam and RAdam."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorlab._backends.array_module import Array, ArrayModule
+from tensorlab._ops.optim.update import Update, decayed, descent, real_parts, rows, wide
+
+
+class AdamaxSettings(NamedTuple):
+    lr: float
+    beta1: float
+    beta2: float
+    eps: float
+    weight_decay: float
+    maximize: bool
+
+
+class AdamaxUpdate(Update):
+    """Rows are (parameter, gradient, mean, decaying largest magnitude)."""
+
+    width = 4
+
+    @staticmethod
+    def forward(
+        xp: ArrayModule, settings: AdamaxSettings, steps: Sequence[float], *tensors: Array
+    ) -> None:
+        lr, beta1, beta2, eps, weight_decay, maximize = settings
+        for step, row in zip(steps, rows(tensors, 4), strict=True):
+            parameter, grad, mean, largest = map(real_parts, row)
+            value = wide(parameter)
+            grad = descent(grad, value, weight_decay, maximize)
+            first = wide(mean) + (1 - beta1) * (grad - wide(mean))
+            scale = xp.maximum(beta2 * wide(largest), xp.abs(grad) + eps)
+            xp.assign(mean, first)
+            xp.assign(largest, scale)
+            xp.assign(parameter, value - lr / (1 - beta1**step) * first / scale)
+
+
+class MomentSettings(NamedTuple):
+    lr: float
+    beta1: float
+    beta2: float
+    eps: float
+    weight_decay: float
+    decoupled_weight_decay: bool
+    maximize: bool
+
+
+def _moments(
+    xp: ArrayModule, settings: MomentSettings, grad: Array, mean: Array, square: Array
+) -> tuple[Array, Array]:
+    first = wide(mean) + (1 - settings.beta1) * (grad - wide(mean))
+    second = settings.beta2 * wide(square) + (1 - settings.beta2) * grad * grad
+    xp.assign(mean, first)
+    xp.assign(square, second)
+    return first, second
+
+
+class NadamUpdate(Update):
+    """Rows are (parameter, gradient, mean, mean square).
+
+    Each step comes with the weights that the gradient and the mean have in it.
+    """
+
+    width = 4
+
+    @staticmethod
+    def forward(
+        xp: ArrayModule,
+        settings: MomentSettings,
+        steps: Sequence[tuple[float, float, float]],
+        *tensors: Array,
+    ) -> None:
+        for (step, of_grad, of_mean), row in zip(steps, rows(tensors, 4), strict=True):
+            parameter, grad, mean, square = map(real_parts, row)
+            value, grad = decayed(settings, parameter, grad)
+            first, second = _moments(xp, settings, grad, mean, square)
+            scale = xp.sqrt(second / (1 - settings.beta2**step)) + settings.eps
+            xp.assign(parameter, value - settings.lr * (of_grad * grad + of_mean * first) / scale)
+
+
+class RadamUpdate(Update):
+    """Rows are (parameter, gradient, mean, mean square)."""
+
+    width = 4
+
+    @staticmethod
+    def forward(
+        xp: ArrayModule, settings: MomentSettings, steps: Sequence[float], *tensors: Array
+    ) -> None:
+        limit = 2 / (1 - settings.beta2) - 1
+        for step, row in zip(steps, rows(tensors, 4), strict=True):
+            parameter, grad, mean, square = map(real_parts, row)
+            value, grad = decayed(settings, parameter, grad)
+            change, second = _moments(xp, settings, grad, mean, square)
+            rate, unseen = settings.lr / (1 - settings.beta1**step), settings.beta2**step
+            length = limit - 2 * step * unseen / (1 - unseen)
+            if length > 5:  # Until then, too few gradients are behind the variance to trust it.
+                trust = (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)
+                rate *= math.sqrt(trust * (1 - unseen))
+                change = change / (xp.sqrt(second) + settings.eps)
+            xp.assign(parameter, value - rate * change)

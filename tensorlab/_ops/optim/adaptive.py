@@ -1,0 +1,102 @@
+"""The updates that scale by past squared gradients: RMSprop, Adagrad and Adadelta."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorlab._backends.array_module import Array, ArrayModule
+from tensorlab._ops.optim.update import Update, descent, real_parts, rows, wide
+
+
+class RmspropSettings(NamedTuple):
+    lr: float
+    alpha: float
+    eps: float
+    momentum: float
+    weight_decay: float
+    maximize: bool
+
+
+class RmspropUpdate(Update):
+    """Rows are (parameter, gradient, mean square, momentum or None, mean or None)."""
+
+    width = 5
+
+    @staticmethod
+    def forward(
+        xp: ArrayModule, settings: RmspropSettings, steps: Sequence[float], *tensors: Array
+    ) -> None:
+        lr, alpha, eps, momentum, weight_decay, maximize = settings
+        for row in rows(tensors, 5):
+            parameter, grad, square, velocity, mean = map(real_parts, row)
+            value = wide(parameter)
+            grad = descent(grad, value, weight_decay, maximize)
+            spread = alpha * wide(square) + (1 - alpha) * grad * grad
+            xp.assign(square, spread)
+            if mean is not None:
+                centre = wide(mean) + (1 - alpha) * (grad - wide(mean))
+                xp.assign(mean, centre)
+                spread = spread - centre * centre
+            change = grad / (xp.sqrt(spread) + eps)
+            if velocity is not None:
+                change = momentum * wide(velocity) + change
+                xp.assign(velocity, change)
+            xp.assign(parameter, value - lr * change)
+
+
+class AdagradSettings(NamedTuple):
+    lr: float
+    lr_decay: float
+    eps: float
+    weight_decay: float
+    maximize: bool
+
+
+class AdagradUpdate(Update):
+    """Rows are (parameter, gradient, sum of squares)."""
+
+    width = 3
+
+    @staticmethod
+    def forward(
+        xp: ArrayModule, settings: AdagradSettings, steps: Sequence[float], *tensors: Array
+    ) -> None:
+        lr, lr_decay, eps, weight_decay, maximize = settings
+        for step, row in zip(steps, rows(tensors, 3), strict=True):
+            parameter, grad, squares = map(real_parts, row)
+            value = wide(parameter)
+            grad = descent(grad, value, weight_decay, maximize)
+            total = wide(squares) + grad * grad
+            xp.assign(squares, total)
+            rate = lr / (1 + (step - 1) * lr_decay)
+            xp.assign(parameter, value - rate * grad / (xp.sqrt(total) + eps))
+
+
+class AdadeltaSettings(NamedTuple):
+    lr: float
+    rho: float
+    eps: float
+    weight_decay: float
+    maximize: bool
+
+
+class AdadeltaUpdate(Update):
+    """Rows are (parameter, gradient, mean square gradient, mean square change)."""
+
+    width = 4
+
+    @staticmethod
+    def forward(
+        xp: ArrayModule, settings: AdadeltaSettings, steps: Sequence[float], *tensors: Array
+    ) -> None:
+        lr, rho, eps, weight_decay, maximize = settings
+        for row in rows(tensors, 4):
+            parameter, grad, square, moved = map(real_parts, row)
+            value = wide(parameter)
+            grad = descent(grad, value, weight_decay, maximize)
+            second = rho * wide(square) + (1 - rho) * grad * grad
+            change = xp.sqrt(wide(moved) + eps) / xp.sqrt(second + eps) * grad
+            xp.assign(square, second)
+            xp.assign(moved, rho * wide(moved) + (1 - rho) * change * change)
+            xp.assign(parameter, value - lr * change)
