@@ -9,6 +9,11 @@ const QUIET = "var(--tl-quiet)";
 const STEP_LABEL_WIDTH = 0.26;
 const CELL_LABEL_WIDTH = 0.12;
 
+// The steadiest at the bottom, so that what comes and goes does not shake the rest.
+const STACKING = (["parameter", "optimizer", "gradient", "saved", "other"] as const).map((kind) =>
+  KINDS.indexOf(kind),
+);
+
 export const kindColour = (kind: number) => `var(--tl-${KINDS[kind]})`;
 
 /** Round numbers of KiB, MiB or GiB, which decimal ticks would not be. */
@@ -80,7 +85,7 @@ export function memoryPlot({ track, capacity, memory, picked }: Subject): Plot.P
   const peakIsLate = summit[0].x > 0.5;
 
   const marks = [
-    Plot.areaY(layers, { x: "x", y: "bytes", fill: "kind", curve: "step-after" }),
+    Plot.areaY(layers, { x: "x", y: "bytes", fill: "kind", curve: "step-after", order: STACKING }),
     Plot.line(points, {
       x: "x",
       y: "reserved",
