@@ -37,6 +37,7 @@ class Walk:
         self.accumulates, self.keeps_graph = accumulates, keeps_graph
         self.captured: dict[Node, Gradients] = {}
         self.when_done: list[Callable[[], None]] = []
+        self.outer: Walk | None = modes.running_walk  # The pass that started this one, if any.
         self._useful: set[Node] | None = None  # Nodes with a path to a target.
         self._waiting: dict[Node, int] = {}
         self._arrived: dict[Node, Gradients] = {}

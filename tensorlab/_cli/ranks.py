@@ -1,0 +1,169 @@
+"""`tensorlab run` as a job of several ranks: starting them, watching them, merging their runs."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from tensorlab import lab
+from tensorlab._backends import registry
+from tensorlab._base.files import replacing
+from tensorlab._base.ranks import adopt_rank
+from tensorlab._cli import scripts
+
+MOST_RANKS = 256
+_FILES = ("json", "html", "save", "trace")
+_GRACE_SECONDS = 3.0
+_POLL_SECONDS = 0.02
+
+
+def main(options: argparse.Namespace) -> int:
+    rank = adopt_rank()
+    if options.nproc is not None:
+        if rank is not None and os.environ["WORLD_SIZE"] != "1":
+            scripts.refuse(
+                "a launcher has already started this as one of several ranks; drop --nproc"
+            )
+        return _launch(options)
+    if rank is None or os.environ["WORLD_SIZE"] == "1":
+        return scripts.main(options)
+    for kind in _FILES:  # Under the cluster's own launcher, each rank writes its own files.
+        if (given := getattr(options, kind)) is not None:
+            setattr(options, kind, str(Path(given).with_suffix(f".rank{rank}{Path(given).suffix}")))
+    return _run_rank(options, rank)
+
+
+def _run_rank(options: argparse.Namespace, rank: int) -> int:
+    status = scripts.main(options)
+    if status:
+        if not getattr(options, "quiet", False):
+            scripts.say(f"rank {rank} failed with status {status}")
+        os._exit(status)  # An orderly exit would wait for ranks that are waiting for this one.
+    return status
+
+
+def _launch(options: argparse.Namespace) -> int:
+    count = options.nproc
+    if not 1 <= count <= MOST_RANKS:
+        scripts.refuse(f"--nproc must be between 1 and {MOST_RANKS}, not {count}")
+    if options.engine != "tensorlab":
+        scripts.refuse("--nproc starts MPI ranks, which real PyTorch cannot join; use torchrun")
+    outputs = scripts.outputs_of(options, scripts.Script(options.script))
+    folders = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
+    mpiexec = shutil.which("mpiexec", path=folders)
+    if mpiexec is None:
+        scripts.refuse('--nproc needs the mpi extra: in a checkout, run `pip install ".[mpi]"`')
+    if not (options.simulate or os.environ.get("TENSORLAB_SIMULATE") or registry.gpus()):
+        options.simulate = f"{max(count, 2)}xT4"
+        scripts.say(f"found no GPU, so {options.simulate} is simulated; --simulate chooses others")
+    environment = {"OMP_NUM_THREADS": "1", **os.environ, "LOCAL_WORLD_SIZE": str(count)}
+    environment.setdefault("PYTHONUNBUFFERED", "1")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with tempfile.TemporaryDirectory(prefix="tensorlab-") as name:
+        folder = Path(name)
+        (folder / "options").write_text(json.dumps({**vars(options), "launcher": os.getpid()}))
+        command = [mpiexec, "-n", str(count), sys.executable, "-m", __name__, name]
+        job = subprocess.Popen(
+            command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True
+        )
+        try:
+            status, verdict = _watch(job, folder, count)
+        except KeyboardInterrupt:
+            status, verdict = 128 + signal.SIGINT, "interrupted, so every rank was stopped"
+        finally:
+            _stop(job, folder, count)
+        written = True
+        if recordings := sorted(folder.glob("*.recording")):
+            run = lab.load(*recordings)
+            written = scripts.write_outputs(run, outputs)
+            scripts.say(repr(run))
+    if verdict:
+        scripts.say(verdict)
+    return status or int(not written)
+
+
+def _endings(folder: Path) -> list[tuple[float, int, int]]:
+    """When each rank that has ended did so, which it is, and its status; the earliest first."""
+    return sorted(tuple(json.loads(path.read_text())) for path in folder.glob("*.ended"))
+
+
+def _watch(job: subprocess.Popen[bytes], folder: Path, count: int) -> tuple[int, str]:
+    while True:
+        launcher_status, endings = job.poll(), _endings(folder)
+        for _, rank, status in endings:
+            if status < 0:
+                return 128 - status, f"rank {rank} was killed by {signal.Signals(-status).name}"
+            if status:
+                return status, f"rank {rank} failed with status {status}, so the job was ended"
+        if len(endings) == count:
+            with suppress(subprocess.TimeoutExpired):
+                job.wait(_GRACE_SECONDS)
+            return 0, ""
+        if launcher_status is not None:
+            return launcher_status or 1, "mpiexec ended before its ranks did"
+        time.sleep(_POLL_SECONDS)
+
+
+def _stop(job: subprocess.Popen[bytes], folder: Path, count: int) -> None:
+    """Have each keeper end its rank, and then end mpiexec before it adds a complaint of its own."""
+    (folder / "stop").touch()
+    deadline = time.monotonic() + 2 * _GRACE_SECONDS
+    while job.poll() is None and len(_endings(folder)) < count and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+    if job.poll() is None:
+        time.sleep(10 * _POLL_SECONDS)  # The ranks' last words are still passing through it.
+        os.killpg(job.pid, signal.SIGKILL)
+        job.wait()
+
+
+def _keep(folder: Path) -> int:
+    """What mpiexec starts. It forks the rank, and outlives it to tell how it ended."""
+    options = argparse.Namespace(**json.loads((folder / "options").read_text()))
+    rank = adopt_rank() or 0
+    if (child := os.fork()) == 0:
+        os.setpgid(0, 0)
+        vars(options).update(
+            dict.fromkeys(_FILES), save=str(folder / f"{rank}.recording"), quiet=True
+        )
+        return _run_rank(options, rank)
+
+    def is_abandoned() -> bool:
+        try:
+            os.kill(options.launcher, 0)
+        except ProcessLookupError:
+            return True
+        return not folder.exists()
+
+    def signal_rank(number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child, number)  # Its workers too.
+
+    asked_at = None
+    while (ended := os.waitpid(child, os.WNOHANG))[0] == 0:
+        if asked_at is None and ((folder / "stop").exists() or is_abandoned()):
+            asked_at = time.monotonic()
+            signal_rank(signal.SIGTERM)  # It saves its recording first.
+        if asked_at is not None and time.monotonic() > asked_at + _GRACE_SECONDS:
+            signal_rank(signal.SIGKILL)
+        time.sleep(_POLL_SECONDS)
+    signal_rank(signal.SIGKILL)
+    status = os.waitstatus_to_exitcode(ended[1])
+    with suppress(OSError), replacing(folder / f"{rank}.ended") as file:
+        file.write(json.dumps([time.time(), rank, status]).encode())
+    while status and not is_abandoned():  # Leaving now would make mpiexec kill the other ranks.
+        time.sleep(_POLL_SECONDS)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(_keep(Path(sys.argv[1])))
