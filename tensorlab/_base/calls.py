@@ -12,6 +12,7 @@ FACTORIES = frozenset(
     | {"arange", "eye", "linspace", "logspace", "normal", "randperm", "scalar_tensor"}
 )
 _MOVES = frozenset({"to", "cuda", "cpu", "type", "type_as"})
+_PRINTS = frozenset({"__repr__", "__str__", "__format__"})
 _TIMING = ("<magic-timeit", "<timed", "<timeit")
 # Code here works through whole models, in tensorlab and in PyTorch alike.
 _WHOLESALE = tuple(
@@ -25,6 +26,7 @@ class Call(NamedTuple):
     instruction: int  # Tells apart the calls on one line.
     wholesale: bool  # It is part of moving, saving, copying or stepping a model.
     discards_move: bool  # It is a tensor's `to` or the like, as a statement of its own.
+    prints: bool = False
 
 
 def current_call() -> Call:
@@ -37,7 +39,7 @@ def current_call() -> Call:
     if moves and not frame.f_code.co_filename.startswith(_TIMING):
         opcodes = frame.f_code.co_code[frame.f_lasti + 2 : frame.f_lasti + 64 : 2]
         discards = next((each for each in opcodes if each != _CACHE), None) == _POP_TOP
-    return Call(frame.f_lasti, wholesale, discards)
+    return Call(frame.f_lasti, wholesale, discards, any(code.co_name in _PRINTS for code in inside))
 
 
 def factory_called(op: str) -> str:

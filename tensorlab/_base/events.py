@@ -256,6 +256,7 @@ class GraphCut(Event):
     node: int
     leaf: int
     site: Site
+    rejoined: bool = False  # Says instead that what this line cut has fed an op in a graph.
 
 
 @dataclass(slots=True)

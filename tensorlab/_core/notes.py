@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import itertools
 import weakref
+import zlib
 from collections import deque
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from tensorlab._base.events import Broadcast, NodeMade, Operand, Origin, Role, Saved, Scope
 from tensorlab._base.sites import UNKNOWN, Site
@@ -16,7 +19,18 @@ if TYPE_CHECKING:
     from tensorlab._core.storage import Entry, Storage
     from tensorlab._tensor import Tensor
 
+_CHECKSUM_BYTES = 1 << 22
+
 next_id = itertools.count(1).__next__
+
+
+class Contents(NamedTuple):
+    """Some elements of a storage at one moment."""
+
+    storage: int
+    version: int
+    region: tuple[int, ...]
+    origin: Origin | None
 
 
 @dataclass(slots=True)
@@ -30,6 +44,7 @@ class Note:
     written_at: Site | None = None
     writes: int = 0  # Unlike the version, this counts writes through `.data` and in inference.
     role: Role | None = None
+    converts: Contents | None = None  # What it was made from, in another dtype or layout.
     broadcast: Broadcast | None = None  # A suspect one that it comes from.
 
 
@@ -59,6 +74,18 @@ def origin_of(storage: Storage) -> Origin | None:
     if note.site is UNKNOWN:
         return None
     return Origin(note.op or "empty", note.site, storage.backend.label, note.moved_from)
+
+
+def contents_of(tensor: Tensor) -> Contents:
+    """What a tensor holds, looking through conversions, such as the one that stages a copy."""
+    storage, data = tensor._storage, tensor._data
+    note, region = note_on(storage), (tensor._offset, *data.shape, *data.strides)
+    if storage.exposed:  # Writes from NumPy leave no trace but the bytes.
+        readable = isinstance(data, np.ndarray) and data.nbytes <= _CHECKSUM_BYTES
+        region += (zlib.crc32(data.tobytes()) if readable else next_id(),)
+    elif note.converts is not None and not note.writes and data.nbytes == storage.nbytes:
+        return note.converts
+    return Contents(note.id, note.writes, region, origin_of(storage))
 
 
 def operand_of(tensor: Tensor) -> Operand:

@@ -85,10 +85,15 @@ def _has_added_axis(tensor: Tensor) -> bool:
     return "_added_axis" in vars(tensor)
 
 
-def silently_broadcast(column: Tensor, row: Tensor) -> bool:
-    """Whether `(..., n, 1)` meets `(..., n)` with no sign that every pair was wanted."""
+def column_meets_row(column: Tensor, row: Tensor) -> bool:
+    """Whether the shapes are `(..., n, 1)` and `(..., n)`."""
     shape = column._data.shape
-    if shape != (*row._data.shape, 1) or len(shape) < 2 or shape[-2] == 1:
+    return shape == (*row._data.shape, 1) and len(shape) > 1 and shape[-2] > 1
+
+
+def silently_broadcast(column: Tensor, row: Tensor) -> bool:
+    """Whether they meet with no sign that every pair was wanted."""
+    if not column_meets_row(column, row):
         return False
     if _has_added_axis(column) or column._storage is row._storage:
         return False

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from threading import get_ident
@@ -21,6 +20,7 @@ from tensorlab._core.norms import NormSampler
 from tensorlab._core.notes import (
     NodeWatch,
     Note,
+    contents_of,
     dead_nodes,
     describe_node,
     id_of,
@@ -28,7 +28,6 @@ from tensorlab._core.notes import (
     note_in,
     note_on,
     operand_of,
-    origin_of,
     watched_nodes,
 )
 
@@ -39,9 +38,8 @@ if TYPE_CHECKING:
     from tensorlab._core.storage import Entry
     from tensorlab._tensor import Tensor
 
-_SCALAR_READS = frozenset({"item", "bool", "int", "float"})
 _GENERIC_FACTORIES = frozenset({"empty", "normal", "random", "uniform"})
-_CHECKSUM_BYTES = 1 << 24
+_CUTS_FOLLOWED = 1000
 
 
 class Wishes:
@@ -58,6 +56,8 @@ class _Thread(threading.local):
         self.calls: list[int] = []
         self.backward: Site | None = None  # The line of the outermost backward call.
         self.copy: tuple[bool, bool] | None = None  # `Sync.reads` and `.bulk`, for a copy's wait.
+        self.is_following = False  # There are broadcasts or cuts for `_follow`.
+        self.cuts = 0
         self.has_broadcast = False  # Some storage's note has a broadcast that waits for a node.
 
 
@@ -152,8 +152,10 @@ def kernel(
                 probes.mark_added_axis(op, args, result)
             elif shape[-1] == shape[-2]:
                 _look_for_broadcast(op, args, result, site)
-    if _thread.has_broadcast and node is None:
-        _follow_broadcast(args, results)
+    if op == "to" and node is None and not args[0]._storage.exposed:
+        note_on(results[0]._storage).converts = contents_of(args[0])
+    if node is None and _thread.is_following:
+        _follow(args, results)
     if wishes.values:
         for found in probes.non_finite(op, args, results, site, forward):
             bus.emit(found)
@@ -164,20 +166,25 @@ def _look_for_broadcast(op: str, args: Sequence[Any], result: Tensor, site: Site
         a, b = args[:2]
         if probes.silently_broadcast(a, b) or probes.silently_broadcast(b, a):
             event = events.Broadcast(op, (a._data.shape, b._data.shape), 0, site)
-            note_on(result._storage).broadcast, _thread.has_broadcast = event, True
+            note_on(result._storage).broadcast = event
+            _thread.is_following = _thread.has_broadcast = True
 
 
-def _follow_broadcast(args: Sequence[Any], results: Sequence[Tensor]) -> None:
-    """One outside the graph, as in a target, is followed to the op at which it joins."""
-    for arg in filter(probes.is_tensor, args):
+def _follow(args: Sequence[Any], results: Sequence[Tensor]) -> None:
+    """Follow broadcasts and cut values, which are outside the graph, to where they join it."""
+    tensors = [arg for arg in args if probes.is_tensor(arg)]
+    joins = modes.grad_enabled and any(each._edge or each._leaf for each in tensors)
+    for arg in tensors:
+        if joins and (cut := vars(arg).get("_cut")):
+            bus.emit(events.GraphCut(cut[0], 0, 0, cut[1], rejoined=True))
         if (event := note_on(arg._storage).broadcast) is not None:
             for result in results:
                 note_on(result._storage).broadcast = event
 
 
 def loss_broadcast(op: str, input: Tensor, target: Tensor) -> None:
-    """A loss is about to broadcast its two operands."""
-    if probes.silently_broadcast(input, target) or probes.silently_broadcast(target, input):
+    """A loss is about to broadcast its operands, which is not meant whatever their past."""
+    if probes.column_meets_row(input, target) or probes.column_meets_row(target, input):
         bus.emit(events.Broadcast(op, (input._data.shape, target._data.shape), 0, user_site()))
 
 
@@ -195,7 +202,7 @@ def transfer(
     site, call, data = user_site(), current_call(), source._data
     note, copy = note_on(source._storage), note_on(target._storage)
     here, there = source._storage.backend, target._storage.backend
-    origin = origin_of(source._storage)
+    storage, version, region, origin = contents_of(source)
     if not copy.op and op != "copy_":
         copy.op, copy.site = op, site
         copy.moved_from = _shortened(origin or Origin("", UNKNOWN, here.label))
@@ -204,16 +211,12 @@ def transfer(
     event = events.Transfer(here.label, there.label, data.nbytes, site, get_ident(), span, pinned)
     event.forward, event.origin = _forward_site(), origin
     event.instruction, event.discarded = call.instruction, call.discards_move
-    event.copy, event.version = copy.id, note.writes
-    event.region = (source._offset, *data.shape, *data.strides)
-    if op not in _SCALAR_READS and not call.wholesale:
-        event.storage = note.id
-    if not here.is_gpu and source._storage.has_data:
-        if data.size == 1 and not source._dtype.is_complex:
-            event.scalar = float(data.reshape(()))
-        if source._storage.exposed:  # Writes from NumPy leave no other trace.
-            small = data.nbytes <= _CHECKSUM_BYTES
-            event.region += (zlib.crc32(data.tobytes()) if small else next_id(),)
+    event.copy, event.version, event.region = copy.id, version, region
+    is_read = call.prints or (data.size == 1 and not there.is_gpu)
+    if call.discards_move or not (call.wholesale or is_read):
+        event.storage = storage
+    if data.size == 1 and not here.is_gpu and source._storage.has_data:
+        event.scalar = None if source._dtype.is_complex else float(data.reshape(()))
     if not non_blocking and here.is_gpu != there.is_gpu:
         _thread.copy = here.is_gpu, call.wholesale or (note.role is not None and data.size > 1)
     bus.emit(event)
@@ -307,6 +310,8 @@ def graph_cut(op: str, tensor: Tensor, result: Tensor | None) -> None:
         site = user_site()
         if result is not None:
             vars(result)["_cut"] = op, site
+            _thread.cuts += 1
+            _thread.is_following |= _thread.cuts < _CUTS_FOLLOWED
         bus.emit(events.GraphCut(op, node, 0 if node else id_of(tensor), site))
 
 
@@ -321,7 +326,7 @@ def backward_started(roots: Sequence[Tensor], create_graph: bool) -> None:
     if wishes.values or all(map(probes.is_on_host, roots)):
         finite = not any(map(probes.worst_value, roots))
     if modes.running_node is None:
-        _thread.backward = user_site()
+        _thread.backward, _thread.is_following = user_site(), _thread.has_broadcast
         if wishes.norms:
             collect_norms()
             sampler.start()

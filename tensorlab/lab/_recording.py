@@ -47,6 +47,7 @@ class Recording:
         self._pending: deque[events.Event] = deque()
         self._lock = threading.RLock()
         self._busy = False
+        self._batch = 1  # It grows, so that a short program is followed closely.
         totals, memory, graph, marks = state.totals, state.memory, state.graph, state.marks
 
         def node_made(event: events.NodeMade) -> None:
@@ -86,7 +87,7 @@ class Recording:
     def feed(self, event: events.Event) -> None:
         pending = self._pending
         pending.append(event)
-        if type(event) in _FREQUENT and len(pending) < _BATCH:
+        if type(event) in _FREQUENT and len(pending) < self._batch:
             return
         # An error's advice is needed now, and a queue must not grow for as long as a reader takes.
         waits = type(event) is events.Failed or len(pending) % (400 * _BATCH) == 0
@@ -119,6 +120,7 @@ class Recording:
             pending, handlers = self._pending, self._handlers
             count = len(pending)
             self.state.events += count
+            self._batch = min(_BATCH, self.state.events // 64)
             for _ in range(count):
                 event = pending.popleft()
                 for handler in handlers.get(type(event), ()):

@@ -72,6 +72,7 @@ class Watcher:
             undo.enter_context(self.source.watch(feed, self.check_values, self._sample_norms))
             with self.recording.reading() as state:
                 self.opening_tick = state.memory.tick
+                self.rules.start()
             Watcher.running.append(self)
             undo.callback(Watcher.running.remove, self)
             self._undo = undo.pop_all()

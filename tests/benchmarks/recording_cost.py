@@ -54,12 +54,13 @@ def resident_megabytes():
 
 
 def measure_memory(wanted):
-    w = torch.ones(8, device="cuda", requires_grad=True)
-    with_backward(w)
+    """One round in ten is on the GPU, which is slower to simulate and fills the same rings."""
+    inputs = [torch.ones(8, device=device, requires_grad=True) for device in ["cuda"] + ["cpu"] * 9]
+    with_backward(inputs[0])
     before, rounds = resident_megabytes(), 0
     with lab.record() as run:
         while True:
-            with_backward(w)
+            with_backward(inputs[rounds % len(inputs)])
             rounds += 1
             with run._reading() as state:
                 if (events := state.events) >= wanted:

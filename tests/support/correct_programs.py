@@ -168,3 +168,20 @@ def batches_that_grow(torch):
     for length in range(1, 10):
         loss = sum((w * i).sum() for i in range(length))
         loss.backward()
+
+
+@CORRECT.append
+def episodes_that_keep_their_log_probabilities(torch):
+    w = torch.ones(3, requires_grad=True)
+    for length in range(10, 16):
+        kept = [(w * t).log_softmax(0)[0] for t in range(length)]
+        sum(kept).backward()
+
+
+@CORRECT.append
+def printing_a_constant_each_step(torch):
+    model, optimizer, x, _ = regression(torch)
+    for _ in range(10):
+        step(optimizer, model(x).sum())
+        line = f"{x} {x[0, 0]:.2f}"
+    return line

@@ -3,6 +3,7 @@
 The line that the finding must name ends in `# here`.
 """
 
+import copy
 import inspect
 from typing import NamedTuple
 
@@ -181,6 +182,16 @@ def keeping_the_old_models_optimizer(torch, fixed):
     (new_optimizer if fixed else old_optimizer).step()  # here
 
 
+@mistake("stale-optimizer")
+def going_on_with_a_copy_of_the_model(torch, fixed):
+    model, optimizer, x, _ = regression(torch)
+    step(optimizer, model(x).sum())
+    model = model if fixed else copy.deepcopy(model)
+    model.zero_grad()
+    model(x).sum().backward()
+    optimizer.step()  # here
+
+
 @mistake("out-of-memory", raises=True, mentions="larger than the card")
 def one_huge_tensor(torch, fixed):
     return torch.zeros(8 if fixed else 10**11, device="cuda")  # here
@@ -239,6 +250,21 @@ def carrying_a_state_with_its_graph(torch, fixed):
         state = ((state.detach() if fixed else state) * w).tanh()  # here
         loss = state.sum()
         loss.backward(retain_graph=True)
+
+
+@mistake("graph-retained", mentions="`scores`")
+def collecting_scores_by_hand(torch, fixed):
+    w, scores = torch.ones(4, requires_grad=not fixed, device="cuda"), []
+    for scale in range(10):
+        scores.append((w * scale).exp().sum())  # here
+
+
+@mistake("graph-retained", mentions="`total`")
+def summing_scores_by_hand(torch, fixed):
+    w, total = torch.ones(4, requires_grad=not fixed), 0
+    for scale in range(12):
+        score = (w * scale).sum()
+        total = total + score  # here
 
 
 @mistake("needless-graph")
@@ -312,6 +338,14 @@ def copying_between_gpus(torch, fixed):
     return there
 
 
+@mistake("repeated-transfer", mentions="`table`")
+def uploading_a_converted_corner(torch, fixed):
+    table = torch.rand(8, 8)
+    for i in range(4):
+        corner = table[i * fixed :, :2].to("cuda", torch.float64)  # here
+    return corner
+
+
 @mistake("made-on-cpu", mentions="randn(")
 def noise_from_the_host(torch, fixed):
     for _ in range(4):
@@ -322,7 +356,7 @@ def noise_from_the_host(torch, fixed):
 @mistake("made-on-cpu")
 def a_state_made_and_then_moved(torch, fixed):
     for _ in range(4):
-        state = torch.zeros(2, 8, device="cuda" if fixed else "cpu")  # here
+        state = torch.zeros(2, 8, device="cuda" if fixed else "cpu").long()  # here
         state = state.to("cuda")
 
 
@@ -409,6 +443,7 @@ def detaching_the_trunk(torch, fixed):
     features = model[0](x)
     features.mean().item()
     features = features if fixed else features.detach()  # here
+    model[0](x).detach().std()
     step(optimizer, model[2](features).sum())
 
 

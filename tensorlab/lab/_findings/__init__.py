@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from tensorlab.lab._findings.copies import DiscardedMove, RepeatedUpload, SyncInLoop
 from tensorlab.lab._findings.errors import BrokenGraph, DeviceMismatch, OutOfMemory
-from tensorlab.lab._findings.gradients import MissingZeroGrad, StaleCopy, Starved
-from tensorlab.lab._findings.graphs import RetainedGraph, UnusedGraph
+from tensorlab.lab._findings.gradients import Abandoned, MissingZeroGrad, StaleCopy, Starved
+from tensorlab.lab._findings.graphs import PilingResults, RetainedGraph, UnusedGraph
 from tensorlab.lab._findings.kept_names import KeptNames
 from tensorlab.lab._findings.rule import Rules
 from tensorlab.lab._findings.values import NanSource, SilentBroadcast
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
 _RULES = (
     *(DeviceMismatch, OutOfMemory, BrokenGraph),
     *(DiscardedMove, RepeatedUpload, SyncInLoop),
-    *(Starved, StaleCopy, MissingZeroGrad),
-    *(RetainedGraph, UnusedGraph),
+    *(Starved, StaleCopy, Abandoned, MissingZeroGrad),
+    *(RetainedGraph, PilingResults, UnusedGraph),
     *(NanSource, SilentBroadcast),
     KeptNames,
 )

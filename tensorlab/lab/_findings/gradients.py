@@ -32,6 +32,7 @@ class Cut:
     site: Site
     leaves: set[int] = field(default_factory=set)
     walks: int = 0
+    rejoined: bool = False
 
 
 class Starved(Rule):
@@ -52,10 +53,14 @@ class Starved(Rule):
     def cut_of(self, leaf: int) -> Cut | None:
         """The likeliest of the lines that took something computed from a leaf out of the graph."""
         cuts = [cut for cut in reversed(self._cuts.values()) if leaf in cut.leaves]
-        return min(cuts, key=lambda cut: cut.how in _READS, default=None)
+        return min(cuts, key=lambda cut: (not cut.rejoined, cut.how in _READS), default=None)
 
     @on(GraphCut)
     def cut(self, event: GraphCut) -> None:
+        if event.rejoined:
+            if known := self._cuts.get(event.site):
+                known.rejoined = True
+            return
         graph = self.state.graph
         node = graph.live.get(event.node)
         if node is not None and node.ran:
@@ -187,6 +192,43 @@ class StaleCopy(Rule):
                         "Make the tensor with device= and requires_grad=True, and optimize that.",
                     )
                 return
+
+
+class Abandoned(Rule):
+    """An optimizer steps on old gradients, while backward has moved on to other tensors."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(watcher)
+        self._reached_in: Recent[int, int] = Recent(200_000)  # Each leaf's latest pass.
+        self._stepped_after: Recent[int, int] = Recent(100)  # By optimizer: how many passes.
+        self._optimized: Recent[int, None] = Recent(200_000)
+        self._looks = 8
+
+    @on(GradientAccumulated)
+    def accumulated(self, event: GradientAccumulated) -> None:
+        self._reached_in.put(event.leaf, self.state.graph.passes + 1)
+
+    @on(StepEnded)
+    def step(self, event: StepEnded) -> None:
+        reached, before = self._reached_in, self._stepped_after.get(event.optimizer)
+        self._stepped_after.put(event.optimizer, self.state.graph.passes)
+        if before is None:
+            for leaf in event.with_gradient:
+                self._optimized.put(leaf, None)
+            return
+        # A leaf that backward has never reached gets its gradients by hand.
+        if not all(0 < reached.get(leaf, 0) <= before for leaf in event.with_gradient):
+            return
+        others = {leaf for leaf, at in reached.items() if at > before} - self._optimized.keys()
+        if not (others and event.with_gradient) or self.repeat("stale-optimizer", event.site):
+            return
+        self._looks -= 1
+        tensors = self.names().tensors if self._looks >= 0 else []
+        if rivals := [each.name for each in tensors if each.tensor in others and each.is_parameter]:
+            message = (
+                f"The optimizer's gradients are old; backward reaches {listed(rivals)} instead."
+            )
+            self.report("stale-optimizer", event.site, message, _REMAKE)
 
 
 class MissingZeroGrad(Rule):

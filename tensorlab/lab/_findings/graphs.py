@@ -15,6 +15,7 @@ from tensorlab._base.events import (
     ModuleEntered,
     ModuleLeft,
     NodeDied,
+    NodeMade,
 )
 from tensorlab._base.sites import Site
 from tensorlab.lab._findings.rule import Recent, Rule, on
@@ -29,6 +30,8 @@ CALLS_KEPT = 5
 CALLS_UNUSED = 4
 OPS_UNUSED = 8
 _LOOKS_A_LINE = 4
+_FIRST_LOOK = 12  # Live nodes.
+_NOBODY = "Something"
 _DETACH = "Keep loss.item() or tensor.detach(), which have no graph."
 
 
@@ -46,7 +49,7 @@ class _GraphRule(Rule):
         for tensor in self.names().tensors:
             if node := graph.live.get(tensor.node):
                 by_line.setdefault(node.made.site, []).append(tensor)
-        best, best_score = _Keeper("Something", old[-1].made.site), (0, 0)
+        best, best_score = _Keeper(_NOBODY, old[-1].made.site), (0, 0)
         for site, tensors in by_line.items():
             reached = graph.upstream(tuple(tensor.node for tensor in tensors))
             score = sum(node.made.node in wanted for node in reached), -len(reached)
@@ -108,6 +111,85 @@ class RetainedGraph(_GraphRule):
         if finding is not None:
             finding.count = max(len(steps[site]) for site in piling)
             finding.nbytes = self.saved_bytes(old)
+
+
+class PilingResults(_GraphRule):
+    """Outside modules, a container or a running sum collects graphs that backward never uses."""
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(watcher)
+        self._look_at = self._looks = 0
+        self._older = 0  # Nodes that were alive when the recording began.
+        self._piles: dict[Site, tuple[_Keeper, list[GraphNode]]] = {}
+        self._innocent: set[Site] = set()  # Their piles have been used.
+
+    @on(NodeMade)
+    def made(self, event: NodeMade) -> None:
+        count = len(self.state.graph.live) - self._older
+        if count >= self._look_at and not event.scopes and self._looks:
+            self._look_at = count * 3 // 2
+            self._looks -= 1
+            self._look()
+
+    def start(self) -> None:
+        self._older, self._look_at, self._looks = len(self.state.graph.live), _FIRST_LOOK, 32
+
+    def _look(self) -> None:
+        graph = self.state.graph
+        newer = list(graph.live.values())[self._older :]
+        fresh = [node for node in newer if not node.ran and not node.made.leaf]
+        self._judge(final=False)
+        for site, nodes in self._candidates(fresh).items():
+            # What comes from modules is counted by the call.
+            upstream = graph.upstream((nodes[0].made.node,))
+            if site not in self._innocent and not any(node.made.scopes for node in upstream):
+                keeper = self.keeper_of(nodes)
+                if keeper.name != _NOBODY:
+                    self._piles[site] = keeper, nodes
+
+    def _candidates(self, fresh: list[GraphNode]) -> dict[Site, list[GraphNode]]:
+        """By line: five or more results that nothing consumes, or links of one running sum."""
+        live = self.state.graph.live
+        consumed = {each for node in fresh for each in node.made.inputs}
+        by_line: dict[Site, list[GraphNode]] = {}
+        for node in fresh:
+            made = node.made
+            first = live.get(made.inputs[0]) if len(made.inputs) == 2 else None
+            is_link = first and (first.made.name, first.made.site) == ("AddBackward0", made.site)
+            if made.node not in consumed or (is_link and made.name == "AddBackward0"):
+                by_line.setdefault(made.site, []).append(node)
+        return {site: nodes for site, nodes in by_line.items() if len(nodes) >= CALLS_KEPT}
+
+    @on(BackwardEnded)
+    def ended(self, event: BackwardEnded) -> None:
+        self._judge(final=False)
+
+    @on(CellEnded, Failed)
+    def pause(self, event: CellEnded | Failed) -> None:
+        self._judge(final=isinstance(event, CellEnded) or event.kind == "out-of-memory")
+
+    def finish(self) -> None:
+        self._judge(final=True)
+
+    def _judge(self, final: bool) -> None:
+        graph = self.state.graph
+        for site, (keeper, nodes) in list(self._piles.items()):
+            if any(node.ran for node in nodes):
+                self._innocent.add(site)
+                del self._piles[site]
+                self.retract("graph-retained", keeper.site)
+            elif final or nodes[0].made.node not in graph.live:
+                for node in nodes:
+                    self.retract("needless-graph", node.made.site)
+                self.report("graph-retained", keeper.site, *_unused(keeper), count=len(nodes))
+
+
+def _unused(keeper: _Keeper) -> tuple[str, str]:
+    return (
+        f"{keeper.name} keeps the tensor made here, and with it one graph after another that no"
+        " backward pass has used, so memory grows.",
+        f"Run the loop under torch.no_grad(). {_DETACH}",
+    )
 
 
 @dataclass(slots=True)
@@ -207,9 +289,7 @@ class UnusedGraph(_GraphRule):
             self.report(
                 "graph-retained",
                 calls.keeper.site,
-                f"{calls.keeper.name} keeps the tensor made here, and with it the graph of each"
-                " call, which no backward pass has used. Memory grows call by call.",
-                f"Run the loop under torch.no_grad(). {_DETACH}",
+                *_unused(calls.keeper),
                 count=calls.kept,
                 nbytes=calls.kept_bytes and calls.kept_bytes * calls.kept // CALLS_KEPT,
             )

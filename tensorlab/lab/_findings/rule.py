@@ -62,6 +62,9 @@ class Rule:
         self.watcher: Watcher = weakref.proxy(watcher)
         self.state: State = watcher.recording.state
 
+    def start(self) -> None:
+        """The events so far were about what was alive already."""
+
     def finish(self) -> None:
         """Someone wants a verdict: report what was waiting for more evidence."""
 
@@ -129,6 +132,10 @@ class Rules:
 
     def __getitem__(self, kind: type[R]) -> R:
         return self._rules[kind]
+
+    def start(self) -> None:
+        for rule in self._rules.values():
+            rule.start()
 
     def finish(self) -> None:
         for rule in self._rules.values():
