@@ -1,6 +1,7 @@
 """GPUs, real or simulated: devices, streams, memory and random state."""
 
 from tensorlab._base.errors import OutOfMemoryError
+from tensorlab.cuda import amp
 from tensorlab.cuda._devices import (
     can_device_access_peer,
     current_device,
@@ -94,6 +95,7 @@ __all__ = [
     "Stream",
     "StreamContext",
     "Tensor",
+    "amp",
     "can_device_access_peer",
     "current_device",
     "current_stream",

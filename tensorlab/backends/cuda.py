@@ -1,0 +1,54 @@
+"""Hints for choosing among CUDA kernels. tensorlab has one of each."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from types import SimpleNamespace
+
+from tensorlab.backends._hints import changed
+
+__all__ = [
+    "cudnn_sdp_enabled",
+    "enable_cudnn_sdp",
+    "enable_flash_sdp",
+    "enable_math_sdp",
+    "enable_mem_efficient_sdp",
+    "flash_sdp_enabled",
+    "is_built",
+    "math_sdp_enabled",
+    "matmul",
+    "mem_efficient_sdp_enabled",
+    "sdp_kernel",
+]
+
+matmul = SimpleNamespace(
+    allow_tf32=False,
+    allow_fp16_reduced_precision_reduction=True,
+    allow_bf16_reduced_precision_reduction=True,
+    allow_fp16_accumulation=False,
+    fp32_precision="none",
+)
+_attention = {f"enable_{name}": True for name in ("flash", "math", "mem_efficient", "cudnn")}
+
+
+def _switch(name: str) -> tuple[Callable[[bool], None], Callable[[], bool]]:
+    def enable(enabled: bool) -> None:
+        _attention[name] = enabled
+
+    return enable, partial(_attention.__getitem__, name)
+
+
+enable_flash_sdp, flash_sdp_enabled = _switch("enable_flash")
+enable_math_sdp, math_sdp_enabled = _switch("enable_math")
+enable_mem_efficient_sdp, mem_efficient_sdp_enabled = _switch("enable_mem_efficient")
+enable_cudnn_sdp, cudnn_sdp_enabled = _switch("enable_cudnn")
+
+
+def sdp_kernel(**values: bool) -> AbstractContextManager[None]:
+    """Set some of the attention switches for a `with` block."""
+    return changed(_attention, values)
+
+
+def is_built() -> bool:
+    """Always true: every install has the CUDA backend, though it needs CuPy and a GPU to run."""
+    return True
