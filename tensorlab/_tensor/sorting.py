@@ -1,6 +1,6 @@
 """The methods of `Tensor` that come from `_ops/sorting`."""
 
-from tensorlab._ops.sorting import counting, distinct, ordering, ranks
+from tensorlab._ops.sorting import counting, distinct, hashing, ordering, ranks
 
 
 class SortingMethods:
@@ -24,3 +24,5 @@ class SortingMethods:
     bincount = counting.bincount
     histc = counting.histc
     histogram = counting.histogram
+
+    hash_tensor = hashing.hash_tensor

@@ -14,7 +14,7 @@ from tensorlab._base.bus import bus
 from tensorlab._base.shapes import Shape
 from tensorlab._core import reporting
 from tensorlab._core.dispatch import apply
-from tensorlab._core.operands import Number, expect_tensor
+from tensorlab._core.operands import Number, as_number, expect_tensor
 from tensorlab._core.tensor_base import TensorBase
 from tensorlab._core.views import apply_view
 from tensorlab._ops.arguments import tensor_op
@@ -56,7 +56,7 @@ def _normalized(item: Any) -> Any:
             return item
         if item._dtype in _MASKS:
             return bool(item)
-        return operator.index(item) if item._dtype._kind == dtypes.INTEGRAL else item  # type: ignore[arg-type]
+        return operator.index(item) if item._dtype._kind == dtypes.INTEGRAL else item
     if isinstance(item, (bool, np.bool_)):
         return bool(item)
     if hasattr(item, "__index__"):
@@ -209,7 +209,7 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
         else:
             view.fill_(source)
     else:
-        view.fill_(value)
+        view.fill_(as_number(value, "setitem"))
 
 
 def _listed(input: Tensor, indices: Sequence[Tensor | None], values: Tensor) -> Picks:

@@ -118,7 +118,7 @@ def normal(
         return draws.new_normal(wanted, float(mean), float(std), generator)
     if options.keys() - {"out"} or not any(isinstance(each, TensorBase) for each in (mean, std)):
         raise TypeError("normal() takes tensors and no options, or two numbers and a size")
-    return _normal_around(mean, std, generator, **options)
+    return _normal_around(mean, std, generator, out=options.get("out"))  # type: ignore[call-arg]
 
 
 def _flat(array: Array) -> Array:

@@ -51,6 +51,7 @@ CASES = [
     Case("bucketize", T(2, 3), EDGES, right=True, out_int32=True, grads=0),
     Case("isin", T(3, 4), T(2), dtypes=COUNTED),
     Case("isin", 1, T(4), invert=True, dtypes=COUNTED),
+    Case("hash_tensor", T(2, 3, 5), (0, 2), grads=0, dtypes=("float32", "int64")),
     counted("bincount", T(9, low=0), minlength=5),
     counted("bincount", Fixed([1, 3, 1]), T(3), dtypes=SINGLE, grads=0),
     ordered("histc", T(20), 4, grads=0),
