@@ -108,6 +108,7 @@ LIGHT: dict[str, Formula] = {
         a <= -3, 0, m.where(a < 3, grad * (a / 3 + 0.5), grad)
     ),
     "Threshold": lambda m, a, limit, value: m.where(a <= limit, value, a),
+    "Dropout": lambda m, a, keep, scale: m.where(keep, a, a * 0) * scale,
     "MseLossBackward": lambda m, grad, a, b, share: (a - b) * (2 * share) * grad,
     "HuberLossBackward": lambda m, grad, a, b, delta, share: (
         _clamp(m, a - b, -delta, delta) * share * grad

@@ -9,14 +9,23 @@ CASES = [
     ("SGD", {"momentum": 0.9, "nesterov": True, "maximize": True}),
     ("Adam", {"weight_decay": 0.1, "amsgrad": True, "maximize": True}),
     ("AdamW", {}),
+    ("Adamax", {"weight_decay": 0.1}),
+    ("NAdam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
+    ("RAdam", {"betas": (0.9, 0.9), "weight_decay": 0.1}),
+    ("RMSprop", {}),
+    ("RMSprop", {"momentum": 0.5, "centered": True}),
+    ("Adagrad", {"lr_decay": 0.1}),
+    ("Adadelta", {"maximize": True}),
+    ("ASGD", {"t0": 2}),
+    ("Rprop", {}),
 ]
 
 
 @pytest.mark.parametrize(("name", "options"), CASES, ids=str)
-def test_three_steps_agree_with_pytorch(name, options):
+def test_several_steps_agree_with_pytorch(name, options):
     def train(t, *parameters):
         optimizer = getattr(t.optim, name)(parameters, lr=0.05, **options)
-        for step in range(3):
+        for step in range(8):
             for parameter in parameters:
                 parameter.grad = t.from_numpy(np.asarray(normal(*parameter.shape, seed=step + 1)))
             optimizer.step()

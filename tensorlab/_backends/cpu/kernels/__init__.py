@@ -4,14 +4,20 @@ Each takes the arguments of its primitive's `forward`, and returns NotImplemente
 to that. The choice rests on sizes, layouts and dtypes alone.
 """
 
-from tensorlab._backends.cpu.kernels import (
+from tensorlab._backends.cpu.kernels import (  # noqa: F401  Each registers its kernels.
+    attention,
+    channel_norms,
+    convolution,
     matmul,
     norms,
     optimizers,
     pointwise,
+    pooling,
+    recurrent,
     reductions,
+    rows,
     softmax,
 )
 from tensorlab._backends.cpu.kernels.table import KERNELS
 
-__all__ = ["KERNELS", "matmul", "norms", "optimizers", "pointwise", "reductions", "softmax"]
+__all__ = ["KERNELS"]

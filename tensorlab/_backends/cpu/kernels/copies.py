@@ -138,9 +138,12 @@ def zeros(shape: tuple[int, ...], element: np.dtype[Any]) -> np.ndarray:
     return result
 
 
+def kept_shape(shape: tuple[int, ...], dims: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple([1 if dim in dims else size for dim, size in enumerate(shape)])
+
+
 def sum_over(array: np.ndarray, axes: tuple[int, ...], scale: float = 1.0) -> np.ndarray:
     """Sum a float array that is not empty. The axes stay, with size one."""
-    shape = tuple([1 if dim in axes else size for dim, size in enumerate(array.shape)])
-    result = empty(shape, array.dtype)
+    result = empty(kept_shape(array.shape, axes), array.dtype)
     identity.reduce("sum", result, (array,), scale)
     return result

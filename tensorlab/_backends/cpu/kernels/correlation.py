@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,14 @@ class Axis(NamedTuple):
     outputs: int
     stride: int
     taps: tuple[int, ...]
+
+
+def axes_of(window: Any, counts: Sequence[int]) -> tuple[Axis, ...]:
+    """From a (kernel, stride, padding, dilation) and the number of windows."""
+    return tuple(
+        Axis(count, stride, tuple(range(-pad, size * gap - pad, gap)))
+        for count, size, stride, pad, gap in zip(counts, *window, strict=True)
+    )
 
 
 def _padded(image: np.ndarray, axes: Sequence[Axis]) -> tuple[np.ndarray, tuple[int, ...]]:
@@ -122,6 +130,14 @@ def _correlate(
         tiles.transpose(target, pixels, block, width, count, smaller(outputs - channel, width))
 
 
+def pack_transposed(weights: np.ndarray, groups: int = 1) -> np.ndarray:
+    """Panels of each group's transposed rows."""
+    outputs, depth = len(weights) // groups, weights[0].size
+    panels = empty((groups, tiles.padded(outputs, weights.dtype), depth), weights.dtype)
+    _pack_weights(tasks_for(panels.size), panels, dense(weights), groups, outputs, depth)
+    return panels
+
+
 def correlate(
     image: np.ndarray,
     weights: np.ndarray,
@@ -133,8 +149,7 @@ def correlate(
     image, before = _padded(image, axes)
     batch, outputs, channels = len(image), len(weights) // groups, weights.shape[1]
     pixels, taps = _offsets(channels, image.shape[2:], before, axes)
-    panels = empty((groups, tiles.padded(outputs, image.dtype), taps.size), image.dtype)
-    _pack_weights(tasks_for(panels.size), panels, dense(weights), groups, outputs, taps.size)
+    panels = pack_transposed(weights, groups)
     out = empty((batch, len(weights), *(axis.outputs for axis in axes)), image.dtype)
     sizes = (batch, groups, channels * math.prod(image.shape[2:]), outputs, pixels.size, taps.size)
     _correlate(tasks_for(out.size * taps.size // 8), out, image, panels, bias, pixels, taps, *sizes)

@@ -12,7 +12,7 @@ from tensorlab._backends.cpu.jit.flow import loop, spans
 from tensorlab._backends.cpu.jit.kernel import Kernel, Task, tasks_for
 from tensorlab._backends.cpu.jit.memory import Pointer
 from tensorlab._backends.cpu.jit.target import LANES
-from tensorlab._backends.cpu.jit.values import Value, Variable, fma, fold, smaller
+from tensorlab._backends.cpu.jit.values import Value, fma
 from tensorlab._backends.cpu.kernels import tiles
 from tensorlab._backends.cpu.kernels.copies import FLOATS, cast, dense, wide
 from tensorlab._backends.cpu.kernels.table import stands_in_for
@@ -20,10 +20,8 @@ from tensorlab._backends.cpu.kernels.tiles import Matrix
 from tensorlab._backends.cpu.pool import empty
 from tensorlab._backends.cpu.threads import get_num_threads
 
-_FEW_ROWS = 3  # Up to here, packing the right operand costs more than it saves.
 # Multiplications. Below this, BLAS keeps to one thread. Apple's has hardware that we cannot reach.
 _LEAST_WORK = float("inf") if sys.platform == "darwin" else 1 << 18
-_STREAMS = 8  # Rows of a large operand that are read side by side.
 
 
 @Kernel
@@ -83,49 +81,13 @@ def _few_rows(
         rows = Matrix(a + item * steps[0], steps[1])
         data = b + item * steps[3]
         if by_columns:
-            _dot_columns(out, rows, Matrix(data, steps[5]), m, k, left, right)
+            tiles.dot_columns(out, rows, Matrix(data, steps[5]), m, k, left, right)
         else:
-            _add_rows(out, rows, Matrix(data, steps[4]), m, k, left, right)
+            tiles.add_rows(out, rows, Matrix(data, steps[4]), m, k, left, right)
         for i in loop(m):
             for at in spans(left, right):
                 extra = 0 if addend is None else (addend + i * addend_step)[at]
                 out.row(i)[at] = fma(out.row(i)[at], alpha, extra)
-
-
-def _dot_columns(
-    out: Matrix, a: Matrix, columns: Matrix, m: Value, k: Value, left: Value, right: Value
-) -> None:
-    # Far-apart columns make long streams, which the processor's prefetchers follow best.
-    length = (right - left + _STREAMS - 1) // _STREAMS
-    for first in loop(left, left + length):
-        chosen = [smaller(first + j * length, right - 1) for j in range(_STREAMS)]
-        for i in loop(m):
-            sums = [Variable(0, out.data.kind, LANES) for _ in chosen]
-            for at in spans(k):
-                factor = a.row(i)[at]
-                for total, j in zip(sums, chosen, strict=True):
-                    total.set(fma(factor, columns.row(j)[at], total))
-            for total, j in zip(sums, chosen, strict=True):
-                out.row(i)[j] = fold(total)
-
-
-def _add_rows(
-    out: Matrix, a: Matrix, b: Matrix, m: Value, k: Value, left: Value, right: Value
-) -> None:
-    for i in loop(m):
-        for at in spans(left, right):
-            out.row(i)[at] = 0
-    length = k // _STREAMS
-    for count, firsts in ((_STREAMS, (0, length)), (1, (length * _STREAMS, k))):
-        for first in loop(*firsts):
-            chosen = [first + j * length for j in range(count)]
-            for i in loop(m):
-                factors = [a.row(i)[j].splat(LANES) for j in chosen]
-                for at in spans(left, right):
-                    total = out.row(i)[at]
-                    for factor, j in zip(factors, chosen, strict=True):
-                        total = fma(factor, b.row(j)[at], total)
-                    out.row(i)[at] = total
 
 
 @functools.lru_cache(maxsize=1024)
@@ -160,7 +122,7 @@ def product(
     if n == 1 and m > 1 and addend is None:  # A column is laid out just as a row is.
         a, b, m, n = b, a, 1, m
         steps = [steps[3], steps[5], steps[4], steps[0], steps[2], steps[1]]
-    if m <= _FEW_ROWS and steps[2] == 1 and 1 in steps[4:]:
+    if m <= tiles.FEW_ROWS and steps[2] == 1 and 1 in steps[4:]:
         tasks = min(tasks_for(batch * n * k // 4), get_num_threads())
         across = 1 if batch % tasks == 0 else tasks
         sizes = (batch, across, m, n, k)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorlab._backends.cpu.jit import maths
-from tensorlab._backends.cpu.jit.values import Value
+from tensorlab._backends.cpu.jit.values import Value, where
 from tensorlab._backends.cpu.kernels.copies import FLOATS
 from tensorlab._backends.cpu.kernels.table import FEW, stands_in_for
 from tensorlab._backends.cpu.loops import Loop
@@ -18,7 +18,7 @@ _COST = 4
 
 
 def _update(
-    primitive: str, coefficients: Callable[[Any, float], tuple[Any, ...]]
+    primitive: str, coefficients: Callable[[Any, Any], tuple[Any, ...]]
 ) -> Callable[[Callable[..., list[Any]]], None]:
     """Register a formula of a row and `coefficients(settings, step)`.
 
@@ -32,7 +32,7 @@ def _update(
         loop = Loop(written, formula.__name__, _COST)
 
         @stands_in_for(primitive)
-        def kernel(settings: Any, steps: Sequence[float], *tensors: Any) -> Any:
+        def kernel(settings: Any, steps: Sequence[Any], *tensors: Any) -> Any:
             arrays = [each for each in tensors if each is not None]
             if sum([each.size for each in arrays]) < 4 * FEW:
                 return NotImplemented
@@ -100,3 +100,104 @@ def _adam(
     largest = None if largest is None else maths.maximum(largest, square)
     scale = maths.sqrt(square if largest is None else largest) * correction + eps
     return [parameter * shrink - size * mean / scale, mean, square, largest]
+
+
+def _adamax_coefficients(s: Any, step: float) -> tuple[Any, ...]:
+    return *_sign_and_decay(s), 1 - s.beta1, s.beta2, s.eps, s.lr / (1 - s.beta1**step)
+
+
+@_update("AdamaxUpdate", _adamax_coefficients)
+def _adamax(parameter: Value, grad: Value, mean: Value, largest: Value, *rest: Any) -> list[Any]:
+    sign, decay, gain, beta2, eps, size = rest
+    grad = _gradient(parameter, grad, sign, decay)
+    mean, largest = mean + gain * (grad - mean), maths.maximum(beta2 * largest, abs(grad) + eps)
+    return [parameter - size * mean / largest, mean, largest]
+
+
+def _moment_coefficients(s: Any) -> tuple[Any, ...]:
+    sign, decay = _sign_and_decay(s)
+    decays = (None, 1 - s.lr * s.weight_decay) if s.decoupled_weight_decay else (decay, 1.0)
+    return sign, *decays, 1 - s.beta1, s.beta2, 1 - s.beta2, s.eps
+
+
+def _nadam_coefficients(s: Any, step: tuple[float, float, float]) -> tuple[Any, ...]:
+    count, of_grad, of_mean = step
+    correction = 1 / math.sqrt(1 - s.beta2**count)
+    return *_moment_coefficients(s), s.lr * of_grad, s.lr * of_mean, correction
+
+
+def _radam_coefficients(s: Any, step: float) -> tuple[Any, ...]:
+    limit, unseen = 2 / (1 - s.beta2) - 1, s.beta2**step
+    rate, length = s.lr / (1 - s.beta1**step), limit - 2 * step * unseen / (1 - unseen)
+    if length <= 5:
+        return *_moment_coefficients(s), None, rate, None
+    trust = (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)
+    return *_moment_coefficients(s), None, rate * math.sqrt(trust * (1 - unseen)), 1.0
+
+
+def _moments(parameter: Value, grad: Value, mean: Value, square: Value, *rest: Any) -> list[Any]:
+    sign, decay, shrink, gain1, beta2, gain2, eps, of_grad, of_mean, correction = rest
+    grad = _gradient(parameter, grad, sign, decay)
+    mean, square = mean + gain1 * (grad - mean), beta2 * square + gain2 * grad * grad
+    change = of_mean * mean if of_grad is None else of_grad * grad + of_mean * mean
+    if correction is not None:
+        change = change / (maths.sqrt(square) * correction + eps)
+    return [parameter * shrink - change, mean, square]
+
+
+_update("NadamUpdate", _nadam_coefficients)(_moments)
+_update("RadamUpdate", _radam_coefficients)(_moments)
+
+
+def _rmsprop_coefficients(s: Any, step: float) -> tuple[Any, ...]:
+    return *_sign_and_decay(s), s.lr, s.alpha, 1 - s.alpha, s.eps, s.momentum
+
+
+@_update("RmspropUpdate", _rmsprop_coefficients)
+def _rmsprop(parameter: Value, grad: Value, square: Value, *rest: Any) -> list[Any]:
+    velocity, mean, sign, decay, lr, alpha, gain, eps, momentum = rest
+    grad = _gradient(parameter, grad, sign, decay)
+    square = alpha * square + gain * grad * grad
+    mean = None if mean is None else mean + gain * (grad - mean)
+    change = grad / (maths.sqrt(square if mean is None else square - mean * mean) + eps)
+    if velocity is not None:
+        change = velocity = momentum * velocity + change
+    return [parameter - lr * change, square, velocity, mean]
+
+
+def _adagrad_coefficients(s: Any, step: float) -> tuple[Any, ...]:
+    return *_sign_and_decay(s), s.lr / (1 + (step - 1) * s.lr_decay), s.eps
+
+
+@_update("AdagradUpdate", _adagrad_coefficients)
+def _adagrad(parameter: Value, grad: Value, squares: Value, *rest: Any) -> list[Any]:
+    sign, decay, rate, eps = rest
+    grad = _gradient(parameter, grad, sign, decay)
+    squares = squares + grad * grad
+    return [parameter - rate * grad / (maths.sqrt(squares) + eps), squares]
+
+
+@_update("AdadeltaUpdate", lambda s, step: (*_sign_and_decay(s), s.lr, s.rho, 1 - s.rho, s.eps))
+def _adadelta(parameter: Value, grad: Value, square: Value, moved: Value, *rest: Any) -> list[Any]:
+    sign, decay, lr, rho, gain, eps = rest
+    grad = _gradient(parameter, grad, sign, decay)
+    square = rho * square + gain * grad * grad
+    change = maths.sqrt(moved + eps) / maths.sqrt(square + eps) * grad
+    return [parameter - lr * change, square, rho * moved + gain * change * change]
+
+
+@_update("AsgdUpdate", lambda s, step: (*_sign_and_decay(s), 1 - s.lambd * step[0], *step))
+def _asgd(parameter: Value, grad: Value, average: Value, *rest: Any) -> list[Any]:
+    sign, decay, shrink, rate, weight = rest
+    parameter = parameter * shrink - rate * _gradient(parameter, grad, sign, decay)
+    return [parameter, (1 - weight) * average + weight * parameter]
+
+
+@_update("RpropUpdate", lambda s, step: (-1.0 if s.maximize else 1.0, *s[:4]))
+def _rprop(parameter: Value, grad: Value, previous: Value, size: Value, *rest: Any) -> list[Any]:
+    sign, shrink, grow, smallest, largest = rest
+    agreement = grad * sign * previous
+    size = where(agreement > 0, size * grow, where(agreement < 0, size * shrink, size))
+    size = maths.minimum(maths.maximum(size, smallest), largest)
+    grad = where(agreement < 0, 0, grad * sign)
+    return [parameter - where(grad > 0, size, where(grad < 0, -size, grad)), grad, size]

@@ -18,7 +18,7 @@ from tensorlab._backends.cpu.pool import empty
 
 _BOOL = np.dtype(np.bool_)
 _PREDICATES = frozenset(("Eq", "Ne", "Lt", "Le", "Gt", "Ge", "Isnan", "Isinf", "Isfinite"))
-_MASKS = {"Where": 0, "MaskedFill": 1}
+_MASKS = {"Where": 0, "MaskedFill": 1, "Dropout": 1}
 _NUMPY_IS_QUICK = frozenset(("Exp", "Log", "Tanh"))  # In float64, where we call the C library.
 _HEAVY_COST = 6
 

@@ -9,14 +9,10 @@ import numpy as np
 
 from tensorlab._backends.cpu.jit import maths
 from tensorlab._backends.cpu.jit.values import Value, where
-from tensorlab._backends.cpu.kernels.copies import FLOATS, SMALL, identity
+from tensorlab._backends.cpu.kernels.copies import FLOATS, SMALL, identity, kept_shape
 from tensorlab._backends.cpu.kernels.table import KERNELS, stands_in_for
 from tensorlab._backends.cpu.loops import Loop
 from tensorlab._backends.cpu.pool import empty
-
-
-def kept_shape(shape: tuple[int, ...], dims: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple([1 if dim in dims else size for dim, size in enumerate(shape)])
 
 
 def _reduce(

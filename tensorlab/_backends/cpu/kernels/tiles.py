@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlab._backends.cpu.jit.flow import cases, ceil_div, loop, when
+from tensorlab._backends.cpu.jit.flow import cases, ceil_div, loop, spans, when
 from tensorlab._backends.cpu.jit.kernel import routine
 from tensorlab._backends.cpu.jit.memory import Index, Pointer, Span
 from tensorlab._backends.cpu.jit.target import LANES
@@ -21,12 +21,16 @@ from tensorlab._backends.cpu.jit.values import (
     Variable,
     convert,
     fma,
+    fold,
+    larger,
     smaller,
     transposed,
     where,
 )
 
 TILE_ROWS = 6
+FEW_ROWS = 3  # Up to here, packing the right operand costs more than it saves.
+_STREAMS = 8  # Rows of a large operand that are read side by side.
 _BLOCK_DEPTH = 256
 _BLOCK_ROW_BYTES = 1024
 SCRATCH_BYTES = _BLOCK_DEPTH * _BLOCK_ROW_BYTES  # What `multiply` needs.
@@ -158,6 +162,7 @@ def _multiply_packed(
     row_step: Value,
     column_step: Value,
     panels: Pointer,
+    panel_depth: Value,
     height: Value,
     count: Value,
     depth: Value,
@@ -188,7 +193,7 @@ def _multiply_packed(
                 rows,
                 depth,
                 lambda i, k, lines=lines, step=step: lines[i][k * step],  # type: ignore[misc]
-                panels + left * depth,
+                panels + left * panel_depth,
             )
             tile = Matrix(corner, c_step), Matrix(extra, addend_step)
             _store_tile(*tile, sums, rows, count - left, alpha, adds)
@@ -234,14 +239,30 @@ def multiply_packed(
     sizes: tuple[Index, Index, Index],
     addend: Matrix | None = None,
     alpha: Operand = 1,
+    packed_depth: Index | None = None,
 ) -> None:
     """`c = alpha * a @ panels + addend`, where `sizes` is c's height and width, and the depth.
 
-    The rows of `c` and `addend` are contiguous, and they may be the same matrix.
+    The rows of `c` and `addend` are contiguous, and they may be the same matrix. Give
+    `packed_depth` if the panels are deeper than this product.
     """
     extra = (c.data, -1) if addend is None else (addend.data, addend.row_step)
     scale = convert(alpha, panels.kind)
-    _multiply_packed(c.data, c.row_step, *a.parts, panels, *sizes, scale, *extra)
+    right = panels, sizes[2] if packed_depth is None else packed_depth
+    _multiply_packed(c.data, c.row_step, *a.parts, *right, *sizes, scale, *extra)
+
+
+def multiply_in_blocks(
+    c: Matrix, a: Matrix, panels: Pointer, sizes: tuple[Index, Index, Index], addend: Matrix | None
+) -> None:
+    """`multiply_packed`, for panels that may not all fit the cache together."""
+    height, count, depth = sizes
+    width = panel_width(panels.element)
+    block = larger(SCRATCH_BYTES // panels.element.itemsize // width // depth, 1) * width
+    for left in loop(0, count, block):
+        part = (height, smaller(count - left, block), depth)
+        extra = addend and addend.starting(0, left)
+        multiply_packed(c.starting(0, left), a, panels + left * depth, part, extra)
 
 
 def multiply(
@@ -268,3 +289,41 @@ def multiply(
             extra = Matrix(so_far, where(k == 0, start.row_step, c.row_step))
             block = (height, columns, steps)
             multiply_packed(target, a.starting(0, k), scratch, block, extra, alpha)
+
+
+def dot_columns(
+    out: Matrix, a: Matrix, columns: Matrix, m: Value, k: Value, left: Value, right: Value
+) -> None:
+    """`out = a @ columns.T`, from column `left` to `right`, for an `a` of few rows."""
+    # Far-apart columns make long streams, which the processor's prefetchers follow best.
+    length = (right - left + _STREAMS - 1) // _STREAMS
+    for first in loop(left, left + length):
+        chosen = [smaller(first + j * length, right - 1) for j in range(_STREAMS)]
+        for i in loop(m):
+            sums = [Variable(0, out.data.kind, LANES) for _ in chosen]
+            for at in spans(k):
+                factor = a.row(i)[at]
+                for total, j in zip(sums, chosen, strict=True):
+                    total.set(fma(factor, columns.row(j)[at], total))
+            for total, j in zip(sums, chosen, strict=True):
+                out.row(i)[j] = fold(total)
+
+
+def add_rows(
+    out: Matrix, a: Matrix, b: Matrix, m: Value, k: Value, left: Value, right: Value
+) -> None:
+    """`out = a @ b`, likewise. Neither packs anything."""
+    for i in loop(m):
+        for at in spans(left, right):
+            out.row(i)[at] = 0
+    length = k // _STREAMS
+    for count, firsts in ((_STREAMS, (0, length)), (1, (length * _STREAMS, k))):
+        for first in loop(*firsts):
+            chosen = [first + j * length for j in range(count)]
+            for i in loop(m):
+                factors = [a.row(i)[j].splat(LANES) for j in chosen]
+                for at in spans(left, right):
+                    total = out.row(i)[at]
+                    for factor, j in zip(factors, chosen, strict=True):
+                        total = fma(factor, b.row(j)[at], total)
+                    out.row(i)[at] = total

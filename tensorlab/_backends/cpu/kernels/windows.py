@@ -32,6 +32,7 @@ class Windows(NamedTuple):
 
     table: np.ndarray
     outputs: tuple[int, ...]
+    has_empty_window: bool
 
     def launch(self, kernel: Kernel, planes: np.ndarray, size: int, *args: object) -> None:
         """Run a kernel of this file over a (batch, channels, ...) array's planes."""
@@ -55,7 +56,7 @@ def windows_of(sizes: tuple[int, ...], axes: tuple[Axis, ...]) -> Windows | None
         pixel = (pixel[:, None, :, None] * size + along).reshape(shape)
         inside = (inside[:, None, :, None] & (along >= 0) & (along < size)).reshape(shape)
     table = np.where(inside, pixel, math.prod(sizes)).astype(np.int32)
-    return Windows(table, tuple(axis.outputs for axis in axes))
+    return Windows(table, tuple(axis.outputs for axis in axes), not inside.any(1).all())
 
 
 class _Bundle(NamedTuple):

@@ -1,0 +1,63 @@
+"""Max and average pooling, in any number of dimensions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorlab._backends.cpu.kernels import windows
+from tensorlab._backends.cpu.kernels.copies import FLOATS, cast, dense, wide
+from tensorlab._backends.cpu.kernels.correlation import axes_of
+from tensorlab._backends.cpu.kernels.table import FEW, stands_in_for
+
+
+def _windows(a: np.ndarray, sizes: tuple[int, ...], window: Any, ceil_mode: bool) -> Any:
+    if a.size < FEW or a.dtype not in FLOATS:
+        return None
+    return windows.windows_of(sizes, axes_of(window, window.counts(sizes, ceil_mode)))
+
+
+def _as_one_image(a: np.ndarray) -> np.ndarray:
+    """Every plane as a channel, so that even a few channels fill the vectors."""
+    return dense(a, wide(a.dtype)).reshape(1, -1, *a.shape[2:])
+
+
+@stands_in_for("MaxPool")
+def max_pool(image: np.ndarray, window: Any, ceil_mode: bool) -> Any:
+    table = _windows(image, image.shape[2:], window, ceil_mode)
+    if table is None or table.has_empty_window:
+        return NotImplemented
+    return windows.max_pool(cast(image, wide(image.dtype)), table)
+
+
+@stands_in_for("MaxPoolBackward")
+def max_pool_backward(grad: np.ndarray, indices: np.ndarray, shape: tuple[int, ...]) -> Any:
+    if grad.size < FEW or grad.dtype not in FLOATS:
+        return NotImplemented
+    return windows.unpool(cast(grad, wide(grad.dtype)), indices, shape[2:])
+
+
+def _divisors(how: Any, sizes: tuple[int, ...], table: Any, like: np.ndarray) -> np.ndarray:
+    return np.full(table.outputs, how.divisors(np, sizes, like), like.dtype)
+
+
+@stands_in_for("AvgPool")
+def avg_pool(image: np.ndarray, how: Any) -> Any:
+    table = _windows(image, image.shape[2:], how.window, how.ceil_mode)
+    if table is None:
+        return NotImplemented
+    planes = _as_one_image(image)
+    divisors = _divisors(how, image.shape[2:], table, planes)
+    out = windows.weighted_sums(planes, table, divisors=divisors)
+    return out.reshape(*image.shape[:2], *table.outputs)
+
+
+@stands_in_for("AvgPoolBackward")
+def avg_pool_backward(grad: np.ndarray, shape: tuple[int, ...], how: Any) -> Any:
+    table = _windows(grad, shape[2:], how.window, how.ceil_mode)
+    if table is None:
+        return NotImplemented
+    planes = _as_one_image(grad)
+    divisors = _divisors(how, shape[2:], table, planes)
+    return windows.spread(planes, table, shape[2:], divisors=divisors).reshape(shape)

@@ -1,0 +1,93 @@
+import random
+
+import numpy as np
+import pytest
+
+from tests.support.kernels import assert_like_reference, assert_like_torch, normal
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_convolutions(seed):
+    rng = random.Random(seed)
+    rank, transposed = rng.choice([1, 2, 2, 2, 3]), seed % 4 == 3
+    groups, inputs, outputs = rng.choice(
+        [(1, 5, 37), (1, 20, 70), (3, 4, 6), (19, 1, 1), (9, 1, 2)]
+    )
+    kernel = [rng.choice([1, 2, 3, 5]) for _ in range(rank)] if seed % 5 else [1] * rank
+    options = {
+        "stride": [rng.choice([1, 1, 2, 3]) for _ in kernel],
+        "padding": [rng.choice([0, 1, 2]) if seed % 5 else 0 for _ in kernel],
+        "dilation": [rng.choice([1, 1, 2]) for _ in kernel],
+        "groups": groups,
+    }
+    if transposed:
+        options["output_padding"] = [rng.randrange(stride) for stride in options["stride"]]
+    sizes = [rng.randint(0, 3) + [1200, 35, 11][rank - 1] for _ in kernel]
+    channels = (groups * inputs, outputs) if transposed else (groups * outputs, inputs)
+    arrays = (
+        normal(3, groups * inputs, *sizes),
+        normal(*channels, *kernel),
+        normal(groups * outputs),
+    )
+    name = f"conv{'_transpose' * transposed}{rank}d"
+    assert_like_torch(
+        lambda t, *tensors: getattr(t.nn.functional, name)(*tensors, **options),
+        *arrays,
+        uses="Convolution ConvolutionBackward",
+        dtype=["float32", "float64", "float32", "bfloat16"][seed // 4 % 4],
+    )
+
+
+def test_convolution_of_many_small_images_with_channels_last(threads):
+    def call(t, x, weight):
+        x = x.contiguous(memory_format=t.channels_last)
+        return t.nn.functional.conv2d(x, weight, padding=1), t.nn.functional.conv2d(x, weight)
+
+    assert_like_torch(call, normal(90, 24, 3, 3), normal(40, 24, 3, 3), uses="Convolution")
+
+
+@pytest.mark.parametrize("seed", range(18))
+def test_random_pooling(seed):
+    rng, rank = random.Random(seed), seed % 3 + 1
+    kernel = [rng.randint(2, 4) for _ in range(rank)]
+    options = {
+        "stride": [rng.randint(1, 3) for _ in kernel],
+        "padding": [rng.randint(0, 1) for _ in kernel],
+        "ceil_mode": rng.random() < 0.5,
+    }
+    dilation, counts_padding = rng.randint(1, 2), rng.random() < 0.5
+
+    def call(t, x):
+        largest, mean = (getattr(t.nn.functional, f"{how}_pool{rank}d") for how in ("max", "avg"))
+        picked = largest(x, kernel, dilation=dilation, return_indices=True, **options)
+        return *picked, mean(x, kernel, count_include_pad=counts_padding, **options)
+
+    x = normal(5, 7, *[rng.randint(0, 3) + [90, 21, 10][rank - 1] for _ in kernel])
+    uses = "MaxPool MaxPoolBackward AvgPool AvgPoolBackward"
+    assert_like_torch(call, x, uses=uses, dtype=["float32", "float64"][seed % 2])
+
+
+def test_max_pooling_of_nan_infinities_and_ties():
+    x = normal(2, 9, 16, 16).round()
+    x[0, 0, 3, 3], x[0, 1, :6], x[1, 8, 15, 15] = np.nan, -np.inf, np.inf
+
+    def call(t, x):
+        return t.nn.functional.max_pool2d(x, 3, 2, 1, return_indices=True)
+
+    assert_like_reference(call, x, uses="MaxPool MaxPoolBackward")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
+@pytest.mark.parametrize("shape", [(400, 12), (9, 12, 7, 7)])
+@pytest.mark.parametrize("training", [True, False])
+def test_batch_norm_and_group_norm(dtype, shape, training):
+    def call(t, x, weight, bias):
+        f, running = t.nn.functional, [weight.detach().abs() + 1 for _ in range(2)]
+        turned = x.transpose(1, -1).contiguous().transpose(1, -1)
+        normed = f.batch_norm(turned, *running, weight, bias, training)
+        plain = f.batch_norm(x, None, None, training=True)
+        return normed, plain, *running, f.group_norm(x, 2, weight, bias)
+
+    arrays = normal(*shape) * 2 + 1, normal(12), normal(12, seed=2)
+    uses = f"{'Frozen' * (not training)}BatchNorm BatchNormBackward GroupNorm GroupNormBackward"
+    assert_like_torch(call, *arrays, uses=uses, dtype=dtype)
