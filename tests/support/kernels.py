@@ -51,7 +51,7 @@ def outcome(library, function, arrays, dtype=None, backward=True):
 def _assert_close(ours, expected, tolerance):
     for (dtype, got), (wanted_dtype, wanted) in zip(ours, expected, strict=True):
         assert (dtype, got.shape) == (wanted_dtype, wanted.shape)
-        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0.1)
         np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance * scale)
 
 

@@ -10,6 +10,7 @@ from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._backends.cpu.jit.target import ENABLED
 from tensorlab._backends.cpu.kernels import KERNELS
 from tensorlab._backends.cpu.kernels.copies import SMALL, copy_into, may_write
+from tensorlab._backends.cpu.kernels.rows import add_at
 from tensorlab._backends.cpu.pool import empty, quiet
 from tensorlab._backends.interface import Backend, Work
 from tensorlab._base.devices import device
@@ -23,6 +24,10 @@ class TunedNumPy(ArrayModule):
             if source.ndim <= target.ndim and may_write(target, (source,)):
                 return copy_into(target, source)
         super().assign(target, values)
+
+    def scatter(self, target: Array, index: Any, values: Array, reduce: str = "add") -> None:
+        if reduce != "add" or not add_at(target, index, values):
+            super().scatter(target, index, values, reduce)
 
 
 class Host(Backend):

@@ -22,7 +22,7 @@ def test_random_convolutions(seed):
     }
     if transposed:
         options["output_padding"] = [rng.randrange(stride) for stride in options["stride"]]
-    sizes = [rng.randint(0, 3) + [1200, 35, 11][rank - 1] for _ in kernel]
+    sizes = [rng.randint(0, 3) + [1500, 40, 12][rank - 1] for _ in kernel]
     channels = (groups * inputs, outputs) if transposed else (groups * outputs, inputs)
     arrays = (
         normal(3, groups * inputs, *sizes),

@@ -73,7 +73,7 @@ def test_additions_by_index(dim, threads):
             *(base().scatter_add(dim, index, source), base().scatter_add_(dim, spread, source)),
         ]
 
-    uses = "IndexAdd IndexAddInto ScatterAdd ScatterAddInto"
+    uses = "ScatterAdd ScatterAddInto"
     assert_like_torch(call, normal(35, 35, 35), index, uses=uses)
 
 

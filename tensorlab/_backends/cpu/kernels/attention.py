@@ -15,7 +15,7 @@ from tensorlab._backends.cpu.jit.memory import Index, Pointer, Span
 from tensorlab._backends.cpu.jit.target import LANES
 from tensorlab._backends.cpu.jit.values import Value, Variable, fma, fold, larger, smaller, where
 from tensorlab._backends.cpu.kernels import tiles
-from tensorlab._backends.cpu.kernels.copies import FLOATS, cast, dense, wide
+from tensorlab._backends.cpu.kernels.copies import cast, dense, is_float, wide
 from tensorlab._backends.cpu.kernels.table import stands_in_for
 from tensorlab._backends.cpu.kernels.tiles import Matrix
 from tensorlab._backends.cpu.pool import empty
@@ -183,7 +183,7 @@ def _additive(mask: Any, element: np.dtype[Any], keys: int) -> Any:
 
 def _sizes(q: np.ndarray, v: np.ndarray, thinning: Any) -> _Sizes | None:
     keys, scores = v.shape[2], math.prod(q.shape[:3]) * v.shape[2]
-    if scores * min(q.shape[3], v.shape[3]) < _LEAST_WORK or q.dtype not in FLOATS:
+    if scores * min(q.shape[3], v.shape[3]) < _LEAST_WORK or not is_float(q.dtype):
         return None
     # A GPU's stream comes in pairs, so odd pieces would not join up to the reference's mask.
     if thinning and scores > _MOST_DRAWN and (keys % 2 or scores > 4 * _MOST_DRAWN * len(q)):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlab._backends.cpu.kernels.copies import FLOATS, dense, identity, kept_shape, wide
+from tensorlab._backends.cpu.kernels.copies import dense, identity, is_float, kept_shape, wide
 from tensorlab._backends.cpu.kernels.table import stands_in_for
 from tensorlab._backends.cpu.loops import Loop
 
@@ -23,7 +23,7 @@ _unstandardise = Loop(
 
 
 def _declines(x: np.ndarray) -> bool:
-    return x.size < _LEAST or x.dtype not in FLOATS
+    return x.size < _LEAST or not is_float(x.dtype)
 
 
 def _sum(

@@ -14,11 +14,11 @@ import numpy as np
 
 from tensorlab._backends.cpu.kernels import windows
 from tensorlab._backends.cpu.kernels.copies import (
-    FLOATS,
     cast,
     copy_into,
     dense,
     dense_or_none,
+    is_float,
     sum_over,
     wide,
     zeros,
@@ -102,7 +102,7 @@ def _widen(
 
 
 def _declines(image: np.ndarray, weight: np.ndarray) -> bool:
-    return image.size * weight.size < _LEAST_WORK * image.shape[1] or image.dtype not in FLOATS
+    return image.size * weight.size < _LEAST_WORK * image.shape[1] or not is_float(image.dtype)
 
 
 @stands_in_for("Convolution")

@@ -6,7 +6,6 @@ import functools
 from collections.abc import Iterable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from tensorlab._backends.cpu.jit.flow import ceil_div, loop
@@ -21,12 +20,14 @@ from tensorlab._backends.cpu.pool import empty
 SMALL = 16384  # Below this many elements, NumPy is as quick as a kernel.
 
 FLOAT32, FLOAT64, INT64 = np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.int64)
-HALVES = frozenset((np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)))
-FLOATS = HALVES | {FLOAT32, FLOAT64}
 
 _BITS = {size: np.dtype(f"i{size}") for size in (1, 2, 4, 8)}
 _SQUARE = 64
 identity = Loop(lambda value: value, "copy")
+
+
+def is_float(element: np.dtype[Any]) -> bool:
+    return element.char in "fdeE"  # The last is bfloat16, whose module is slow to import.
 
 
 def wide(element: np.dtype[Any]) -> np.dtype[Any]:
@@ -90,7 +91,7 @@ def copy_into(target: np.ndarray, source: np.ndarray) -> None:
             element = FLOAT32 if size == 4 else FLOAT64
             views = target.view(element), source.view(element)
             _transposed_copy(tasks_for(target.size), *views, *layout)
-    elif target.dtype in FLOATS and (source.dtype in FLOATS or source.dtype.name in KINDS):
+    elif is_float(target.dtype) and (is_float(source.dtype) or source.dtype.name in KINDS):
         identity.map((target,), (source,))
     else:
         np.copyto(target, source, "unsafe")

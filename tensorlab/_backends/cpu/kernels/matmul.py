@@ -14,7 +14,7 @@ from tensorlab._backends.cpu.jit.memory import Pointer
 from tensorlab._backends.cpu.jit.target import LANES
 from tensorlab._backends.cpu.jit.values import Value, fma
 from tensorlab._backends.cpu.kernels import tiles
-from tensorlab._backends.cpu.kernels.copies import FLOATS, cast, dense, wide
+from tensorlab._backends.cpu.kernels.copies import cast, dense, is_float, wide
 from tensorlab._backends.cpu.kernels.table import stands_in_for
 from tensorlab._backends.cpu.kernels.tiles import Matrix
 from tensorlab._backends.cpu.pool import empty
@@ -135,7 +135,7 @@ def product(
 
 
 def _declines(a: np.ndarray, b: np.ndarray) -> bool:
-    return a.size * b.shape[-1] < _LEAST_WORK or a.dtype not in FLOATS
+    return a.size * b.shape[-1] < _LEAST_WORK or not is_float(a.dtype)
 
 
 def _widened(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ from tensorlab._backends.cpu.jit.kernel import Kernel, Task, parts_for, tasks_fo
 from tensorlab._backends.cpu.jit.memory import Pointer, Span
 from tensorlab._backends.cpu.jit.target import LANES
 from tensorlab._backends.cpu.jit.values import Value, Variable, fma, fold
-from tensorlab._backends.cpu.kernels.copies import FLOATS, dense, dense_or_none, wide
+from tensorlab._backends.cpu.kernels.copies import dense, dense_or_none, is_float, wide
 from tensorlab._backends.cpu.kernels.lines import Line
 from tensorlab._backends.cpu.kernels.table import FEW, stands_in_for
 from tensorlab._backends.cpu.pool import empty
@@ -59,7 +59,7 @@ def _normalise(
 
 
 def _forward(x: np.ndarray, weight: Any, bias: Any, count: int, eps: float, centres: bool) -> Any:
-    if x.size < FEW or x.dtype not in FLOATS:
+    if x.size < FEW or not is_float(x.dtype):
         return NotImplemented
     size, shape = math.prod(x.shape[-count:]), x.shape[:-count] + (1,) * count
     out, rstd = empty(x.shape, x.dtype), empty(shape, wide(x.dtype))
@@ -128,7 +128,7 @@ def layer_norm_backward(
     needs: tuple[bool, ...],
 ) -> Any:
     usual = weight is None or weight.dtype in (x.dtype, rstd.dtype)
-    if x.size < FEW or x.dtype not in FLOATS or not usual:
+    if x.size < FEW or not is_float(x.dtype) or not usual:
         return NotImplemented
     out = empty(x.shape, x.dtype) if needs[0] else None
     parts = parts_for(x.size * _COST, rstd.size // 16)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorlab._backends.cpu.jit import maths
 from tensorlab._backends.cpu.jit.values import Value, where
-from tensorlab._backends.cpu.kernels.copies import FLOATS
+from tensorlab._backends.cpu.kernels.copies import is_float
 from tensorlab._backends.cpu.kernels.table import FEW, stands_in_for
 from tensorlab._backends.cpu.loops import Loop
 
@@ -36,7 +36,7 @@ def _update(
             arrays = [each for each in tensors if each is not None]
             if sum([each.size for each in arrays]) < 4 * FEW:
                 return NotImplemented
-            if not FLOATS.issuperset([each.dtype for each in arrays]):
+            if not all(map(is_float, {each.dtype for each in arrays})):
                 return NotImplemented
             if not all([each.flags.writeable for each in arrays]):
                 return NotImplemented

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorlab._backends.cpu.formulas import FORMULAS, HEAVY, LIGHT, specialised
 from tensorlab._backends.cpu.jit import maths
-from tensorlab._backends.cpu.kernels.copies import FLOAT64, FLOATS, SMALL, may_write
+from tensorlab._backends.cpu.kernels.copies import FLOAT64, SMALL, is_float, may_write
 from tensorlab._backends.cpu.kernels.table import KERNELS
 from tensorlab._backends.cpu.loops import Loop
 from tensorlab._backends.cpu.pool import empty
@@ -50,7 +50,7 @@ def _run(name: str, target: np.ndarray | None, *args: Any) -> Any:
             if isinstance(operand, (complex, np.complexfloating)) or at == mask:
                 return NotImplemented
             operands[at] = float(operand)
-    if element not in FLOATS or shape is None or math.prod(shape) < SMALL:
+    if element is None or shape is None or not is_float(element) or math.prod(shape) < SMALL:
         return NotImplemented
     if name in _NUMPY_IS_QUICK and element == FLOAT64:
         return NotImplemented

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from tensorlab._backends.cpu.kernels import windows
-from tensorlab._backends.cpu.kernels.copies import FLOATS, cast, dense, wide
+from tensorlab._backends.cpu.kernels.copies import cast, dense, is_float, wide
 from tensorlab._backends.cpu.kernels.correlation import axes_of
 from tensorlab._backends.cpu.kernels.table import FEW, stands_in_for
 
 
 def _windows(a: np.ndarray, sizes: tuple[int, ...], window: Any, ceil_mode: bool) -> Any:
-    if a.size < FEW or a.dtype not in FLOATS:
+    if a.size < FEW or not is_float(a.dtype):
         return None
     return windows.windows_of(sizes, axes_of(window, window.counts(sizes, ceil_mode)))
 
@@ -33,7 +33,7 @@ def max_pool(image: np.ndarray, window: Any, ceil_mode: bool) -> Any:
 
 @stands_in_for("MaxPoolBackward")
 def max_pool_backward(grad: np.ndarray, indices: np.ndarray, shape: tuple[int, ...]) -> Any:
-    if grad.size < FEW or grad.dtype not in FLOATS:
+    if grad.size < FEW or not is_float(grad.dtype):
         return NotImplemented
     return windows.unpool(cast(grad, wide(grad.dtype)), indices, shape[2:])
 

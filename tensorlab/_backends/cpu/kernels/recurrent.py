@@ -18,7 +18,7 @@ from tensorlab._backends.cpu.jit.maths import sigmoid, tanh
 from tensorlab._backends.cpu.jit.memory import Pointer, Span
 from tensorlab._backends.cpu.jit.values import Value, where
 from tensorlab._backends.cpu.kernels import tiles
-from tensorlab._backends.cpu.kernels.copies import FLOATS, dense, dense_or_none, sum_over, wide
+from tensorlab._backends.cpu.kernels.copies import dense, dense_or_none, is_float, sum_over, wide
 from tensorlab._backends.cpu.kernels.correlation import pack_transposed
 from tensorlab._backends.cpu.kernels.matmul import product
 from tensorlab._backends.cpu.kernels.table import KERNELS
@@ -129,7 +129,7 @@ def _unroll_backward(task: Task, kind: str, panels: Pointer, *rest: Any) -> None
 
 
 def _declines(x: np.ndarray, w_hh: np.ndarray) -> bool:
-    return not x.size or x[..., 0].size * w_hh.size < _LEAST_WORK or x.dtype not in FLOATS
+    return not x.size or x[..., 0].size * w_hh.size < _LEAST_WORK or not is_float(x.dtype)
 
 
 def _tasks(batch: int, w_hh: np.ndarray) -> int:

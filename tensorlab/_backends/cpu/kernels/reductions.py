@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorlab._backends.cpu.jit import maths
 from tensorlab._backends.cpu.jit.values import Value, where
-from tensorlab._backends.cpu.kernels.copies import FLOATS, SMALL, identity, kept_shape
+from tensorlab._backends.cpu.kernels.copies import SMALL, identity, is_float, kept_shape
 from tensorlab._backends.cpu.kernels.table import KERNELS, stands_in_for
 from tensorlab._backends.cpu.loops import Loop
 from tensorlab._backends.cpu.pool import empty
@@ -19,7 +19,7 @@ def _reduce(
     how: str, a: np.ndarray, dims: tuple[int, ...], keepdim: bool, element: Any = None
 ) -> Any:
     result_type = a.dtype if element is None else element._numpy
-    if a.size < SMALL or a.dtype not in FLOATS or result_type not in FLOATS:
+    if a.size < SMALL or not is_float(a.dtype) or not is_float(result_type):
         return NotImplemented
     result = empty(kept_shape(a.shape, dims), result_type)
     if how == "mean":
@@ -51,7 +51,7 @@ def _logit_entropy(a: Value, b: Value, weight: Value | None, positive: Value | N
 
 def _loss(loop: Loop, a: np.ndarray, b: np.ndarray, reduction: str, *settings: Any) -> Any:
     arrays = [each for each in (b, *settings) if type(each) is np.ndarray]
-    usual = a.dtype in FLOATS and all(each.dtype == a.dtype for each in arrays)
+    usual = is_float(a.dtype) and all(each.dtype == a.dtype for each in arrays)
     if a.size < SMALL or not usual or b.shape != a.shape:
         return NotImplemented
     operands = [a, b, *(float(each) if np.isscalar(each) else each for each in settings)]

@@ -14,10 +14,10 @@ from tensorlab._backends.cpu.jit.values import Value
 from tensorlab._backends.cpu.kernels.copies import (
     FLOAT32,
     FLOAT64,
-    FLOATS,
     SMALL,
     copy_into,
     dense,
+    is_float,
     wide,
     zeros,
 )
@@ -46,7 +46,7 @@ def _take_rows(
 @stands_in_for("Embedding")
 def embedding(weight: np.ndarray, indices: np.ndarray, padding: int, by_frequency: bool) -> Any:
     size = weight.shape[1] if weight.ndim == 2 and weight.flags.c_contiguous else 0
-    if indices.size * size < 4 * SMALL or weight.dtype not in FLOATS:
+    if indices.size * size < 4 * SMALL or not is_float(weight.dtype):
         return NotImplemented
     if not _in_range(indices, len(weight)):
         return NotImplemented
@@ -81,7 +81,7 @@ def embedding_backward(
 ) -> Any:
     if (
         grad.size < _LEAST
-        or grad.dtype not in FLOATS
+        or not is_float(grad.dtype)
         or by_frequency
         or not _in_range(indices, count)
     ):
@@ -93,38 +93,30 @@ def embedding_backward(
     return out
 
 
-def _copied(a: np.ndarray) -> np.ndarray:
-    out = empty(a.shape, a.dtype)
-    copy_into(out, a)
-    return out
+def _can_add(target: np.ndarray, values: Any) -> bool:
+    usual = type(values) is np.ndarray and values.size >= _LEAST and values.dtype == target.dtype
+    return usual and target.dtype in (FLOAT32, FLOAT64)
 
 
-def _adds_to(a: np.ndarray, dim: int, index: np.ndarray, source: Any, reduce: Any) -> bool:
-    usual = reduce == "add" and type(source) is np.ndarray and source.ndim == a.ndim
-    if not usual or source.size < _LEAST or a.dtype not in (FLOAT32, FLOAT64):
+def _may_update(target: np.ndarray, *others: np.ndarray) -> bool:
+    apart = not any(np.may_share_memory(target, other) for other in others)
+    return apart and target.flags.c_contiguous and target.flags.writeable
+
+
+def add_at(target: np.ndarray, key: Any, values: Any) -> bool:
+    """`np.add.at`, where one dimension is indexed and the others are whole. False if it is not."""
+    *whole, index = key if type(key) is tuple and key else (key,)
+    if not all(type(each) is slice and each == slice(None) for each in whole):
         return False
-    return source.dtype == a.dtype and _in_range(index, a.shape[dim])
-
-
-@stands_in_for("IndexAdd")
-def index_add(a: np.ndarray, dim: int, index: np.ndarray, source: Any, reduce: Any) -> Any:
-    return index_add_into(None, a, dim, index, source, reduce)
-
-
-@stands_in_for("IndexAddInto")
-def index_add_into(out: Any, a: np.ndarray, dim: int, index: Any, source: Any, reduce: Any) -> Any:
-    if not _adds_to(a, dim, index, source, reduce) or not _may_update(out, a, index, source):
-        return NotImplemented
-    out = _copied(a) if out is None else out
-    _add_at(out, dim, index, source)
-    return out
-
-
-def _may_update(out: Any, a: np.ndarray, *others: np.ndarray) -> bool:
-    if out is None:
-        return True
-    apart = not any(np.may_share_memory(out, other) for other in others)
-    return out is a and apart and out.flags.c_contiguous and out.flags.writeable
+    if type(index) is not np.ndarray or index.dtype.kind != "i" or not _can_add(target, values):
+        return False
+    dim = len(whole)
+    if values.shape != target.shape[:dim] + index.shape + target.shape[dim + 1 :]:
+        return False
+    if not _may_update(target, index, values) or not _in_range(index, target.shape[dim]):
+        return False
+    _add_at(target, dim, index, values)
+    return True
 
 
 @Kernel
@@ -150,9 +142,13 @@ def scatter_add_into(
     before, after = a.shape[:dim], a.shape[dim + 1 :]
     if index.shape[:dim] != before or index.shape[dim + 1 :] != after:
         return NotImplemented
-    if not _adds_to(a, dim, index, source, reduce) or not _may_update(out, a, index, source):
+    if reduce != "add" or not _can_add(a, source) or not index.ndim == source.ndim == a.ndim:
         return NotImplemented
-    out, source = _copied(a) if out is None else out, source[tuple(map(slice, index.shape))]
+    if not (out is None or (out is a and _may_update(a, index, source))):
+        return NotImplemented
+    if not _in_range(index, a.shape[dim]):
+        return NotImplemented
+    out, source = a.copy() if out is None else out, source[tuple(map(slice, index.shape))]
     line = index[(0,) * dim + (slice(None),) + (0,) * len(after)]
     if line.size < index.size and not any(index.strides[:dim] + index.strides[dim + 1 :]):
         _add_at(out, dim, line, source)  # One index, expanded along the rows.

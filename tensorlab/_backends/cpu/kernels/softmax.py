@@ -13,7 +13,7 @@ from tensorlab._backends.cpu.jit.flow import loop, spans, when
 from tensorlab._backends.cpu.jit.kernel import Kernel, Task, tasks_for
 from tensorlab._backends.cpu.jit.memory import Pointer
 from tensorlab._backends.cpu.jit.values import DOUBLE, Value, Variable
-from tensorlab._backends.cpu.kernels.copies import FLOATS, HALVES, dense, dense_or_none
+from tensorlab._backends.cpu.kernels.copies import dense, dense_or_none, is_float
 from tensorlab._backends.cpu.kernels.lines import Line, around, lines
 from tensorlab._backends.cpu.kernels.table import FEW, KERNELS, stands_in_for
 from tensorlab._backends.cpu.pool import empty
@@ -23,7 +23,7 @@ _COST = 6
 
 def _softmax_line(line: Line, out: Pointer, x: Pointer, log: bool) -> None:
     peak = line.largest(lambda at: x[at])  # A NaN that it misses spoils the sum all the same.
-    keeps_powers = not log and out.element not in HALVES
+    keeps_powers = not log and out.element.itemsize > 2
 
     def power(at: Any) -> Value:
         value = maths.decay(x[at] - peak)
@@ -61,7 +61,7 @@ def _softmax_backward(
 def _along(kernel: Kernel, log: bool, *args: Any) -> Any:
     *arrays, dim = args
     a = arrays[-1]
-    if a.size < FEW or a.dtype not in FLOATS:
+    if a.size < FEW or not is_float(a.dtype):
         return NotImplemented
     out = empty(a.shape, a.dtype)
     kernel(tasks_for(a.size * _COST), log, out, *map(dense, arrays), *around(a.shape, dim))
@@ -110,7 +110,7 @@ def nll_loss(
     scores: np.ndarray, target: np.ndarray, weight: Any, reduction: str, ignored: int
 ) -> Any:
     usual = scores.ndim > 1 and scores.flags.c_contiguous and type(ignored) is int
-    if scores.size < FEW or scores.dtype not in FLOATS or not usual or abs(ignored) >> 63:
+    if scores.size < FEW or not is_float(scores.dtype) or not usual or abs(ignored) >> 63:
         return NotImplemented
     loss = np.empty(target.shape if reduction == "none" else (), scores.dtype)
     total_weight, failed = np.empty((), scores.dtype), np.zeros((), np.bool_)
@@ -157,7 +157,7 @@ def nll_loss_backward(
     ignored: int,
 ) -> Any:
     usual = len(shape) > 1 and type(ignored) is int and not abs(ignored) >> 63
-    if math.prod(shape) < FEW or grad.dtype not in FLOATS or not usual:
+    if math.prod(shape) < FEW or not is_float(grad.dtype) or not usual:
         return NotImplemented
     out = empty(shape, grad.dtype)
     arrays = (out, dense(grad), dense(target), dense_or_none(weight), total_weight)
