@@ -49,9 +49,13 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
         action="store_false",
         help="do not look for the first NaN or inf, which takes time",
     )
+    run.add_argument(
+        "--nproc", type=int, metavar="N", help="start N ranks on this machine, as torchrun does"
+    )
     plan = command("plan", "say whether a script will fit, by running it with shapes and no data")
     plan.set_defaults(check_values=False)
     for each in (run, plan):
+        each.set_defaults(quiet=False)
         each.add_argument(
             "--simulate",
             metavar="SPEC",

@@ -73,7 +73,7 @@ class Script:
 
 def main(options: argparse.Namespace) -> int:
     script = Script(options.script)
-    outputs = _outputs(options, script)
+    outputs = outputs_of(options, script)
     process = os.getpid()
     with ExitStack() as undo:
         try:
@@ -107,9 +107,10 @@ def main(options: argparse.Namespace) -> int:
             return status
     with suppress(OSError, ValueError):
         sys.stdout.flush()
-    written = _write(Run(watcher), outputs)
+    written = write_outputs(Run(watcher), outputs)
     with watcher.reading() as state:
-        say(_text.render(state) if planner is None else _text.plan(state))
+        if not options.quiet:
+            say(_text.render(state) if planner is None else _text.plan(state))
         fits = state.plan is None or state.plan.fits is True
     return status or (0 if written and fits else 1)
 
@@ -125,7 +126,7 @@ def refuse(reason: str) -> NoReturn:
     sys.exit(_USAGE_ERROR)
 
 
-def _outputs(options: argparse.Namespace, script: Script) -> dict[str, Path]:
+def outputs_of(options: argparse.Namespace, script: Script) -> dict[str, Path]:
     """Checked before the script spends its time, and fixed before it can change directory."""
     outputs: dict[str, Path] = {}
     for kind in _WRITERS:
@@ -172,7 +173,7 @@ def _status_of(error: BaseException, script: Script, engine: str) -> int:
     return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
 
 
-def _write(run: Run, outputs: dict[str, Path]) -> bool:
+def write_outputs(run: Run, outputs: dict[str, Path]) -> bool:
     """One file that fails does not cost the others."""
     failures = 0
     for kind, path in outputs.items():
