@@ -19,7 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     if options.command == "doctor":
         return importlib.import_module("tensorlab._cli.doctor").run(options)
-    module = "notebooks" if options.command == "lab" else "scripts"
+    module = {"lab": "notebooks", "run": "ranks", "plan": "scripts"}[options.command]
     return importlib.import_module(f"tensorlab._cli.{module}").main(options)
 
 
