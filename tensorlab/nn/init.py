@@ -82,9 +82,27 @@ def trunc_normal_(
     if not a - 2 * std <= mean <= b + 2 * std:
         warnings.warn("trunc_normal_: the mean is more than 2 std from [a, b]", stacklevel=2)
     low, high = (math.erf((bound - mean) / (std * math.sqrt(2))) for bound in (a, b))
+    peak = (min(max(mean, a), b) - mean) / std
+
+    def propose() -> tuple[Tensor, Tensor]:
+        values = tensorlab.empty_like(tensor)
+        if high - low > 0.6:  # Enough of the distribution is inside to draw from all of it.
+            values.normal_(mean, std, generator=generator)
+            return values, (values < a) | (values > b)
+        offsets = (values.uniform_(a, b, generator=generator) - mean) / std
+        luck = tensorlab.empty_like(tensor).uniform_(generator=generator).log()
+        return values, luck > (peak * peak - offsets * offsets) / 2
+
+    if not a < b:
+        raise ValueError(f"trunc_normal_: a ({a}) must be less than b ({b})")
+    if not tensor._storage.has_data:
+        return tensor
     with no_grad():
-        tensor.uniform_(low, high, generator=generator).erfinv_()
-        return tensor.mul_(std * math.sqrt(2)).add_(mean).clamp_(a, b)
+        values, refused = propose()
+        while refused.any():
+            others, refused_again = propose()
+            values, refused = others.where(refused, values), refused & refused_again
+        return tensor.copy_(values)
 
 
 def constant_(tensor: Tensor, val: float) -> Tensor:

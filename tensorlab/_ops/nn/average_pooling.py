@@ -118,8 +118,8 @@ class _Averages:
 
 def adaptive_average(spatial: int, input: Tensor, output_size: OutputSize) -> Tensor:
     name = f"adaptive_avg_pool{spatial}d"
-    sizes = as_batch(input, spatial, name)._data.shape[2:]
-    counts = adaptive_counts(name, sizes, output_size)
+    counts = adaptive_counts(name, input, spatial, output_size)
+    sizes = input._data.shape[-spatial:]
     check_floating(name, input)
     if set(counts) == {1}:
         return input.mean(tuple(range(-spatial, 0)), keepdim=True)

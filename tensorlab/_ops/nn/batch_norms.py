@@ -222,6 +222,8 @@ def batch_norm(
 ) -> Tensor:
     """Standardise each channel: by the batch if `training`, or else by the running statistics."""
     shape = shape_of(input, "batch_norm")
+    if shape == (0,):
+        return input.clone()
     if training and math.prod(shape[:1] + shape[2:]) == 1:
         raise ValueError(
             "Expected more than 1 value per channel when training, got input size "

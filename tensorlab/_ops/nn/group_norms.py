@@ -132,7 +132,10 @@ def native_group_norm(
     shape = shape_of(input, "native_group_norm")
     if (*shape[:2], math.prod(shape[2:])) != (N, C, HxW):
         raise RuntimeError(f"native_group_norm: shape {list(shape)} is not {N} x {C} x {HxW}")
-    return apply(GroupNorm, input, weight, bias, group, float(eps))
+    result = group_norm(input, group, weight, bias, eps)
+    # Unlike those of the other norms, these statistics have gradients.
+    mean, rstd = mean_and_rstd(IN_OPS, _grouped(input, group), (2,), eps)
+    return result, mean.squeeze(2), rstd.squeeze(2)
 
 
 def group_norm(

@@ -143,6 +143,8 @@ def linear_cross_entropy(
             f"{op}: expected an input (N, F) or (F,) and a linear_weight (C, ..., F), but got "
             f"{list(shape)} and {list(sizes)}"
         )
+    if len(sizes) > 2 and len(shape) == 1:
+        raise RuntimeError(f"{op}: a linear_weight of shape {list(sizes)} requires batched input")
     if linear_bias is not None and linear_bias.shape != sizes[:-1]:
         raise RuntimeError(
             f"{op}: linear_bias must be {sizes[:-1]}, got {tuple(linear_bias.shape)}"

@@ -54,8 +54,8 @@ def _max_pool(
 
 def _adaptive(spatial: int, input: Tensor, output_size: OutputSize, return_indices: bool) -> Any:
     name = f"adaptive_max_pool{spatial}d"
+    counts = adaptive_counts(name, input, spatial, output_size)
     batch = as_batch(input, spatial, name)
-    counts = adaptive_counts(name, batch._data.shape[2:], output_size)
     op = variant(AdaptiveMaxPool, name, f"AdaptiveMaxPool{spatial}D")
     return _outcome(input, apply(op, batch, counts), return_indices)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from tensorlab._backends.array_module import ArrayModule, Index, Mask
 from tensorlab._base.shapes import Shape, as_ints
-from tensorlab._ops.nn.checks import Ints, is_batched, per_dimension
+from tensorlab._ops.nn.checks import Ints, is_batched, per_dimension, shape_of
 from tensorlab._ops.nn.windows import Window
 
 if TYPE_CHECKING:
@@ -63,7 +63,13 @@ def pooling_window(
     return window
 
 
-def adaptive_counts(op: str, sizes: Shape, output_size: OutputSize) -> Shape:
+def adaptive_counts(op: str, input: Tensor, spatial: int, output_size: OutputSize) -> Shape:
+    shape = shape_of(input, op)
+    if spatial > 1 and isinstance(output_size, Sequence) and len(shape) <= len(output_size):
+        raise ValueError(
+            f"{op}: Input dimension should be at least {spatial + 1}, got {list(shape)}"
+        )
+    sizes = as_batch(input, spatial, op)._data.shape[2:]
     asked = output_size if isinstance(output_size, Sequence) else [output_size] * len(sizes)
     kept = [size if each is None else each for size, each in zip(sizes, asked, strict=False)]
     counts = as_ints(kept, "output_size")
