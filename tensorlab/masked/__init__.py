@@ -85,7 +85,7 @@ def prod(
 ) -> Tensor:
     """The product of the kept elements."""
     result = _filled(input, mask, 1)
-    dims = wrap_dims(range(input.ndim) if dim in (None, (), []) else dim, input.ndim)  # type: ignore[arg-type]
+    dims = wrap_dims(range(input.ndim) if dim in (None, (), []) else dim, input.ndim)
     for each in sorted(dims or (0,), reverse=True):
         result = result.prod(each, keepdim, dtype=dtype)
     return result

@@ -27,7 +27,8 @@ def _framing(
     hop, length = n_fft // 4 if hop is None else hop, n_fft if length is None else length
     if hop <= 0 or not 0 < length <= n_fft:
         raise RuntimeError(
-            f"{op}: expected hop_length > 0 and 0 < win_length <= n_fft, got {hop}, {length} and {n_fft}"
+            f"{op}: expected hop_length > 0 and 0 < win_length <= n_fft, got {hop}, "
+            f"{length} and {n_fft}"
         )
     if window is None:
         window = like.new_ones(length, dtype=like.dtype.to_real())
@@ -120,7 +121,8 @@ def istft(
     expect_tensor(input, "istft")
     if input.ndim not in (2, 3) or not input.is_complex() or not input.numel():
         raise RuntimeError(
-            f"istft: expected complex spectra in 2 or 3 dimensions, got {list(input.shape)} of {input.dtype}"
+            "istft: expected complex spectra in 2 or 3 dimensions, "
+            f"got {list(input.shape)} of {input.dtype}"
         )
     hop, width, window = _framing("istft", input, n_fft, hop_length, win_length, window)
     bins = input.shape[-2]
@@ -143,7 +145,8 @@ def istft(
     kept = slice(start, len(envelope) - start if length is None else start + length)
     require(
         envelope[kept].abs() >= 1e-11,
-        "istft: window overlap add min is zero: no window covers some samples. Use a shorter hop, or center=True.",
+        "istft: window overlap add min is zero: no window covers some samples. Use a shorter hop, "
+        "or center=True.",
     )
     signal = signal[..., kept] / envelope[kept]
     return signal if length is None else _zero_padded(signal, 0, length - signal.shape[-1])

@@ -16,7 +16,7 @@ from tensorlab._core.tensor_base import TensorBase
 from tensorlab._core.writes import with_out
 from tensorlab._ops.linalg.products import bmm, matmul
 from tensorlab._ops.pointwise.forms import conjugate
-from tensorlab._ops.reductions.dims import reduction
+from tensorlab._ops.reductions.dims import accumulated, reduction
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -63,14 +63,16 @@ def _term(subscripts: str, operand: Tensor) -> Term:
     labels = _labels(subscripts, operand.ndim - len(subscripts.replace("...", "")))
     if len(labels) != operand.ndim:
         raise RuntimeError(
-            f"einsum(): the subscripts {subscripts!r} do not match an operand of shape {list(operand.shape)}"
+            f"einsum(): the subscripts {subscripts!r} do not match an operand of shape "
+            f"{list(operand.shape)}"
         )
     while repeated := [label for label in labels if labels.count(label) > 1]:
         first = labels.index(repeated[0])
         second = labels.index(repeated[0], first + 1)
         if operand.shape[first] != operand.shape[second]:
             raise RuntimeError(
-                f"einsum(): subscript {repeated[0]} is repeated for unequal sizes in {list(operand.shape)}"
+                f"einsum(): subscript {repeated[0]} is repeated for unequal sizes in "
+                f"{list(operand.shape)}"
             )
         operand = operand.diagonal(0, first, second)
         labels = [each for dim, each in enumerate(labels) if dim not in (first, second)] + repeated[
@@ -130,7 +132,8 @@ def _output_labels(inputs: str, output: str | None, sizes: dict[Label, int]) -> 
     labels = _labels(output, sum(isinstance(label, int) for label in sizes))
     if len(set(labels)) != len(labels) or not set(labels) <= set(sizes):
         raise RuntimeError(
-            f"einsum(): each output subscript of {output!r} must appear there once, and in some operand"
+            f"einsum(): each output subscript of {output!r} must appear there once, "
+            "and in some operand"
         )
     return labels
 
@@ -170,7 +173,10 @@ def einsum(*args: Any) -> Tensor:
         first, second = min(itertools.combinations(range(len(terms)), 2), key=result_size)
         terms[first] = _contracted(terms[first], terms[second], needed_after((first, second)))
         del terms[second]
-    return terms[0].summed_to({*wanted}).ordered(wanted)
+    tensor, labels = terms[0]
+    if len(labels) > len(wanted):  # Integers widen in a lone sum, as they do in `sum`.
+        tensor = tensor.to(accumulated(tensor, None)[1])
+    return Term(tensor, labels).summed_to({*wanted}).ordered(wanted)
 
 
 @with_out
@@ -210,7 +216,8 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
         return input * other
     if input.shape[-1] != other.shape[-1]:
         raise RuntimeError(
-            f"inner(): the last dimension must match, got shapes {list(input.shape)} and {list(other.shape)}"
+            "inner(): the last dimension must match, "
+            f"got shapes {list(input.shape)} and {list(other.shape)}"
         )
     return tensordot(input, other, ([-1], [-1]))
 

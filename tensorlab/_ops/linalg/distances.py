@@ -35,7 +35,8 @@ def cdist(
         )
     if min(x1.ndim, x2.ndim) < 2 or x1.shape[-1] != x2.shape[-1]:
         raise RuntimeError(
-            f"cdist needs matrices with the same number of columns, got {list(x1.shape)} and {list(x2.shape)}"
+            "cdist needs matrices with the same number of columns, "
+            f"got {list(x1.shape)} and {list(x2.shape)}"
         )
     if p < 0 or not (x1.is_floating_point() and x2.is_floating_point()):
         raise RuntimeError(

@@ -1,4 +1,4 @@
-"""The LDL factorisation of symmetric and Hermitian matrices. Only LAPACK has it, so CuPy refuses."""
+"""The LDL factorisation of symmetric and Hermitian matrices. CuPy has none."""
 
 from __future__ import annotations
 
@@ -117,7 +117,8 @@ def ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: bool = False)
     expect_tensor(pivots, "linalg.ldl_solve", "pivots")
     if pivots.shape != LD.shape[:-1] or pivots.dtype._kind != INTEGRAL:
         raise RuntimeError(
-            f"linalg.ldl_solve: pivots must be integers of shape {list(LD.shape[:-1])}, got {pivots.dtype} of shape {list(pivots.shape)}"
+            f"linalg.ldl_solve: pivots must be integers of shape {list(LD.shape[:-1])}, "
+            f"got {pivots.dtype} of shape {list(pivots.shape)}"
         )
     LD, B = expanded("linalg.ldl_solve", LD, B)
     return apply(LinalgLdlSolve, LD, B, pivots.expand(LD.shape[:-1]), hermitian)

@@ -218,7 +218,8 @@ def tensorinv(input: Tensor, ind: int = 2) -> Tensor:
     size = math.prod(before)
     if ind <= 0 or size != math.prod(after):
         raise RuntimeError(
-            f"linalg.tensorinv: ind={ind} must be positive, and split {list(input.shape)} into equal products"
+            f"linalg.tensorinv: ind={ind} must be positive, "
+            f"and split {list(input.shape)} into equal products"
         )
     return inv(input.reshape(size, size)).reshape(after + before)
 
@@ -233,6 +234,7 @@ def tensorsolve(input: Tensor, other: Tensor, dims: Sequence[int] | None = None)
     shape, size = input.shape[other.ndim :], other.numel()
     if math.prod(shape) != size or input.numel() != size * size:
         raise RuntimeError(
-            f"linalg.tensorsolve: shapes {list(input.shape)} and {list(other.shape)} do not make a square system"
+            f"linalg.tensorsolve: shapes {list(input.shape)} and {list(other.shape)} do not make a "
+            "square system"
         )
     return solve(input.reshape(size, size), other.reshape(size)).reshape(shape)

@@ -142,7 +142,8 @@ def lstsq(
         )
     if input.ndim - b.ndim not in (0, 1):
         raise RuntimeError(
-            f"linalg.lstsq: b must have as many dimensions as the input or one fewer, got {list(b.shape)} for {list(input.shape)}"
+            "linalg.lstsq: b must have as many dimensions as the input or one fewer, "
+            f"got {list(b.shape)} for {list(input.shape)}"
         )
     vectors = is_vector_system(input, b)
     a, b = expanded("linalg.lstsq", input, b.unsqueeze(-1) if vectors else b)

@@ -122,7 +122,8 @@ def matrix_norm(
     a, dims = norm_operand("linalg.matrix_norm", input, dtype), wrap_dims(dim, input.ndim)
     if len(dims) != 2 or ord not in _MATRIX_ORDERS:
         raise RuntimeError(
-            f"linalg.matrix_norm needs two dims and an order among {_MATRIX_ORDERS}, got {dim} and {ord!r}"
+            f"linalg.matrix_norm needs two dims and an order among {_MATRIX_ORDERS}, "
+            f"got {dim} and {ord!r}"
         )
     if ord == "fro":
         return vector_norm(a, 2, dims, keepdim)

@@ -103,7 +103,8 @@ def _check_reflectors(op: str, input: Tensor, tau: Tensor) -> None:
     check_same_dtype(op, input, tau)
     if tau.shape[:-1] != input.shape[:-2] or not tau.ndim or tau.shape[-1] > min(input.shape[-2:]):
         raise RuntimeError(
-            f"{op}: tau of shape {list(tau.shape)} does not fit reflectors of shape {list(input.shape)}"
+            f"{op}: tau of shape {list(tau.shape)} does not fit reflectors of shape "
+            f"{list(input.shape)}"
         )
 
 
@@ -142,7 +143,8 @@ def ormqr(
     target = other if left else adjoint(other)
     if target.shape[:-1] != input.shape[:-1]:
         raise RuntimeError(
-            f"ormqr: reflectors of shape {list(input.shape)} cannot multiply shape {list(other.shape)}"
+            f"ormqr: reflectors of shape {list(input.shape)} cannot multiply shape "
+            f"{list(other.shape)}"
         )
     product = _reflected(input, tau, target, transpose == left)
-    return product if left else adjoint(product)
+    return product if left else adjoint(product).contiguous()

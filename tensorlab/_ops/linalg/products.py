@@ -12,8 +12,10 @@ from tensorlab._base.shapes import Shape, broadcast
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import Number, common_dtype, expect_tensor, settle_devices
 from tensorlab._core.primitive import Primitive, Spec
+from tensorlab._core.views import apply_view
 from tensorlab._core.writes import in_place, with_out
 from tensorlab._ops.pointwise.forms import conjugate, constant, scaled, times, with_exact_out
+from tensorlab._ops.shape.reshaping import View
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -23,7 +25,8 @@ def _product_dtype(op: str, a: Tensor, *others: Tensor) -> dtypes.dtype:
     for other in others:
         if other._dtype is not a._dtype:
             raise RuntimeError(
-                f"{op}: mat1 and mat2 must have the same dtype, but got {a._dtype._legacy_name} and "
+                f"{op}: mat1 and mat2 must have the same dtype, "
+                f"but got {a._dtype._legacy_name} and "
                 f"{other._dtype._legacy_name}. Convert one with .to()."
             )
     if a._dtype is dtypes.bool_:
@@ -302,6 +305,10 @@ def vdot(input: Tensor, other: Tensor) -> Tensor:
     return apply(Dot, conjugate(input), other)
 
 
+class UnsafeView(View):
+    """PyTorch's name for the step that gives a folded product its batch back."""
+
+
 @with_exact_out
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product. Vectors count as a row or a column, and batches broadcast."""
@@ -312,7 +319,8 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
         return apply(Mm, input, other)
     if not left or not right:
         raise RuntimeError(
-            f"both arguments to matmul need to be at least 1D, but they are {len(left)}D and {len(right)}D"
+            "both arguments to matmul need to be at least 1D, "
+            f"but they are {len(left)}D and {len(right)}D"
         )
     if len(right) == 1 and len(left) <= 2:
         return apply(Dot if len(left) == 1 else Mv, input, other)
@@ -320,14 +328,18 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
         settle_devices("matmul", (input, other))  # Before reshaping hides the user's shapes.
     if len(right) <= 2:  # The batch folds into the rows of one product.
         rows = input.reshape(math.prod(left[:-1]), left[-1])
-        return matmul(rows, other).view(left[:-1] + right[1:])
+        return apply_view(UnsafeView, matmul(rows, other), left[:-1] + right[1:])
     if len(left) == 1:
         return matmul(other.mT, input)
     if len(left) == 2 and input.requires_grad:  # Its gradient would be as large as the batch.
         return matmul(other.mT, input.t()).mT.contiguous()
     batch = broadcast(left[:-2], right[:-2])
     product = apply(Bmm, _as_batch(input, batch), _as_batch(other, batch))
-    return product if len(batch) == 1 else product.view(*batch, left[-2], right[-1])
+    return (
+        product
+        if len(batch) == 1
+        else apply_view(UnsafeView, product, (*batch, left[-2], right[-1]))
+    )
 
 
 def _as_batch(matrices: Tensor, batch: Shape) -> Tensor:

@@ -79,7 +79,8 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
     """Return `input / other`, rounded if `rounding_mode` is "floor" or "trunc"."""
     if rounding_mode not in _DIVISIONS:
         raise RuntimeError(
-            f"div expected rounding_mode to be one of None, 'trunc', or 'floor' but found {rounding_mode!r}"
+            "div expected rounding_mode to be one of None, 'trunc', "
+            f"or 'floor' but found {rounding_mode!r}"
         )
     return pointwise(_DIVISIONS[rounding_mode], anchored(input, other, "div"), other)
 

@@ -193,7 +193,7 @@ class Xlogy(RealFloating):
         return xp.where((a == 0) & (b == b), 0, a * xp.log(b))
 
     @staticmethod
-    def grad_a(grad: Tensor, a: Tensor, b: Operand) -> Tensor:
+    def grad_a(grad: Tensor, a: Tensor, b: Tensor | float) -> Tensor:
         return xlogy(grad, b).masked_fill((a == 0) & (b <= 0), 0)
 
     @staticmethod

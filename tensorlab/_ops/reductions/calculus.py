@@ -69,7 +69,8 @@ def _trapezoids(
     if x.ndim == 1:
         if len(x) != y.shape[dim]:
             raise RuntimeError(
-                f"{op}: There must be one `x` value for each sample point, got {len(x)} for {y.shape[dim]}"
+                f"{op}: There must be one `x` value for each sample point, "
+                f"got {len(x)} for {y.shape[dim]}"
             )
         x = x.reshape(len(x), *[1] * (-dim - 1))
     x = x.reshape((1,) * (y.ndim - x.ndim) + tuple(x.shape))
@@ -106,7 +107,7 @@ def _slopes(values: Tensor, spacing: Any, dim: int, edge_order: int) -> Tensor:
     if not isinstance(spacing, TensorBase) or not spacing.ndim:
         steps = values.new_ones(size - 1) * spacing
     elif spacing.shape == (size,):
-        steps = diff(spacing)
+        steps = spacing.diff()
     else:
         raise RuntimeError(f"gradient expected {size} coordinates, got shape {list(spacing.shape)}")
     steps = steps.reshape(size - 1, *[1] * (values.ndim - dim - 1))
@@ -128,7 +129,8 @@ def gradient(
     expect_tensor(input, "gradient")
     if input.dtype is dtypes.uint8 or edge_order not in (1, 2):
         raise RuntimeError(
-            f"gradient needs a signed dtype and edge_order 1 or 2, got {input.dtype} and {edge_order}"
+            "gradient needs a signed dtype and edge_order 1 or 2, "
+            f"got {input.dtype} and {edge_order}"
         )
     dims = range(input.ndim) if dim is None else wrap_dims(dim, input.ndim)
     if not isinstance(spacing, (tuple, list)):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 
+from tensorlab._backends.array_module import Array
 from tensorlab._base import dtypes
 from tensorlab._base.dtypes import FLOATING
 from tensorlab._base.shapes import Shape, wrap_dims
@@ -74,7 +75,8 @@ def refuse_empty(op: str, shape: Shape, dims: Shape) -> None:
     for dim in dims:
         if not shape[dim]:
             raise IndexError(
-                f"{op}(): Expected reduction dim {dim} to have non-zero size, got shape {list(shape)}"
+                f"{op}(): Expected reduction dim {dim} to have non-zero size, "
+                f"got shape {list(shape)}"
             )
 
 
@@ -96,3 +98,12 @@ def accumulated(input: Tensor, dtype: dtypes.dtype | None) -> tuple[Tensor, dtyp
 
 def accumulator(element: dtypes.dtype) -> np.dtype[Any]:
     return dtypes.accumulation_dtype(element)._numpy
+
+
+def steady_sum(terms: Array, dims: Shape, keepdim: bool) -> Array:
+    """Sum in a kernel. NumPy adds pairwise only along memory, and float32 drifts across it."""
+    along_memory = terms.flags.c_contiguous and terms.ndim - 1 in dims
+    drifts = not along_memory and reduced_count(terms.shape, dims) > 1024
+    return terms.sum(
+        dims, np.result_type(terms.dtype, np.float64) if drifts else None, None, keepdim
+    )

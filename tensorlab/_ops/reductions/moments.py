@@ -12,7 +12,7 @@ from tensorlab._base import dtypes
 from tensorlab._base.dtypes import FLOATING, INTEGRAL
 from tensorlab._base.shapes import Shape
 from tensorlab._core.dispatch import apply
-from tensorlab._core.operands import expect_tensor
+from tensorlab._core.operands import common_dtype, expect_tensor
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._ops.pointwise.forms import constant
 from tensorlab._ops.reductions.dims import (
@@ -147,8 +147,9 @@ def std_mean(
 def _check_weights(name: str, weights: Tensor, count: int, kind: int) -> None:
     expect_tensor(weights, "cov", name)
     if weights.ndim > 1 or weights.numel() != count or weights._dtype._kind != kind:
+        wanted = "floats" if kind == FLOATING else "integers"
         raise RuntimeError(
-            f"cov(): expected {name} to be a vector of {count} {'floats' if kind == FLOATING else 'integers'}, "
+            f"cov(): expected {name} to be a vector of {count} {wanted}, "
             f"got shape {list(weights.shape)} and {weights.dtype}"
         )
     require(weights >= 0, f"cov(): {name} cannot be negative")
@@ -169,7 +170,8 @@ def cov(
             f"{list(input.shape)} and {input.dtype}"
         )
     rows = input if input.ndim == 2 else input.reshape(1, input.numel())
-    rows = rows.to(dtypes.floating_dtype(rows.dtype))
+    element = rows.dtype if aweights is None else common_dtype((rows, aweights), "cov")
+    rows = rows.to(dtypes.floating_dtype(element))
     count = rows.shape[1]
     weights = rows.new_ones(count, dtype=dtypes.accumulation_dtype(rows.dtype).to_real())
     for name, given, kind in (("fweights", fweights, INTEGRAL), ("aweights", aweights, FLOATING)):

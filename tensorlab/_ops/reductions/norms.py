@@ -21,6 +21,7 @@ from tensorlab._ops.reductions.dims import (
     reduction,
     require_inexact,
     restored,
+    steady_sum,
 )
 
 if TYPE_CHECKING:
@@ -44,8 +45,8 @@ class LinalgVectorNorm(Primitive):
         if math.isinf(p):
             return size.max(dims, keepdims=keepdim) if p > 0 else size.min(dims, keepdims=keepdim)
         if p in (0, 1):
-            return (size if p else size != 0).sum(dims, keepdims=keepdim)
-        return (size**p).sum(dims, keepdims=keepdim) ** (1 / p)
+            return steady_sum(size if p else size != 0, dims, keepdim)
+        return steady_sum(size**p, dims, keepdim) ** (1 / p)
 
     @staticmethod
     def grad_a(grad: Tensor, a: Tensor, result: Tensor, p: float, dims: Shape) -> Tensor:
@@ -73,7 +74,8 @@ def norm_operand(op: str, input: Tensor, dtype: dtypes.dtype | None) -> Tensor:
     dtype = dtypes.as_dtype(dtype)
     if dtype._kind != input._dtype._kind or dtypes.promote_types(input._dtype, dtype) is not dtype:
         raise RuntimeError(
-            f"{op}: dtype must be of the input's kind and no narrower, got {dtype} for {input.dtype}"
+            f"{op}: dtype must be of the input's kind and no narrower, "
+            f"got {dtype} for {input.dtype}"
         )
     return input.to(dtype)
 

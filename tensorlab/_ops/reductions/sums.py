@@ -23,6 +23,7 @@ from tensorlab._ops.reductions.dims import (
     reduction,
     require_inexact,
     restored,
+    steady_sum,
 )
 
 if TYPE_CHECKING:
@@ -165,7 +166,7 @@ class Logsumexp(Primitive):
         if a.size:
             peak = a.real.max(dims, keepdims=True)
             peak = xp.where(xp.isinf(peak), 0, peak)
-        total = xp.log(xp.exp(a - peak).sum(dims, keepdims=True)) + peak
+        total = xp.log(steady_sum(xp.exp(a - peak), dims, True)) + peak
         return total.reshape(reduced_shape(a.shape, dims, keepdim))
 
     @staticmethod

@@ -75,8 +75,9 @@ class LogNdtr(RealFloating):
         return xp.scipy.special.log_ndtr(a)
 
     @staticmethod
-    def grad_a(grad: Tensor, a: Tensor, result: Tensor) -> Tensor:
-        return grad * (-a * a / 2 - result).exp() / _ROOT_TWO_PI
+    def grad_a(grad: Tensor, a: Tensor) -> Tensor:
+        # The density over `ndtr`, with the factor that underflows in both cancelled.
+        return grad * (2 / _ROOT_TWO_PI) / erfcx(-a / math.sqrt(2))
 
 
 log_ndtr = unary(LogNdtr)
@@ -105,7 +106,7 @@ class Xlog1py(RealFloating):
         return xp.where((a == 0) & (b == b), 0, a * xp.log1p(b))
 
     @staticmethod
-    def grad_a(grad: Tensor, a: Tensor, b: Operand) -> Tensor:
+    def grad_a(grad: Tensor, a: Tensor, b: Tensor | float) -> Tensor:
         return xlog1py(grad, b).masked_fill((a == 0) & (b <= -1), 0)
 
     @staticmethod
