@@ -10,7 +10,8 @@ from tensorlab._base import dtypes
 from tensorlab._core.dispatch import count_write
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.tensor_base import alias
-from tensorlab._ops.shape import stack, view_as_real
+from tensorlab._ops.pointwise.parts import view_as_real
+from tensorlab._ops.shape import stack
 from tensorlab._tensor import Tensor
 from tensorlab.distributed._exchange import Exchange, Work
 from tensorlab.distributed._groups import ProcessGroup, get_group_rank, is_outsider, resolved

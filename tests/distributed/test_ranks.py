@@ -1,4 +1,5 @@
 import json
+import os
 import runpy
 import signal
 import subprocess
@@ -10,6 +11,8 @@ import pytest
 import torch
 
 from tests.distributed.launching import PROGRAMS, command, launch
+from tests.support import host_cuda
+from tests.support.needs import need
 
 
 @pytest.mark.parametrize(("count", "backend"), [(3, "gloo"), (2, "nccl")])
@@ -51,6 +54,14 @@ def test_the_same_script_starts_under_mpiexec(tmp_path):
         "run.rank0.rec",
         "run.rank1.rec",
     ]
+
+
+def test_real_gpus_go_through_nccl():
+    need(not host_cuda.missing(), host_cuda.missing())
+    mpiexec, program = Path(sys.executable).with_name("mpiexec"), "programs.nccl_stand_in"
+    start = [mpiexec, "-n", "2", sys.executable, "-m", f"tests.distributed.{program}"]
+    environment = {**os.environ, "TENSORLAB_SIMULATE": ""}
+    subprocess.run(start, check=True, timeout=300, cwd=PROGRAMS.parents[2], env=environment)
 
 
 def line_of(comment):
