@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import graphviz
@@ -19,6 +19,7 @@ _MOST_OPS_UNFOLDED = 60
 # Tints of the Okabe-Ito colours that the views give to GPUs.
 _GPU_COLOURS = ("#cce3f0", "#faeccc", "#ccece3", "#f5e4ed", "#ddf0fb", "#f7dfcc")
 _HOST_COLOUR = "#eeeeee"
+_FONT = {"fontname": "Helvetica", "fontsize": "10"}
 
 
 def graph(tensor: Any) -> graphviz.Digraph:
@@ -80,9 +81,9 @@ def draw(nodes: Sequence[NodeMade], names: Mapping[int, str]) -> Digraph:
     folding = Folding(nodes, _MOST_OPS_UNFOLDED)
     drawing = Digraph(
         "backward",
-        graph_attr={"ranksep": "0.3", "nslimit": "4", "fontname": "Helvetica", "fontsize": "10"},
-        node_attr={"shape": "box", "style": "filled", "fontname": "Helvetica", "fontsize": "10"},
-        edge_attr={"dir": "back", "arrowsize": "0.6", "fontname": "Helvetica", "fontsize": "9"},
+        graph_attr={"newrank": "true", "ranksep": "0.3", "nslimit": "4", **_FONT},
+        node_attr={"shape": "box", "style": "filled", "color": "#777777", **_FONT},
+        edge_attr={"dir": "back", "arrowsize": "0.6", "color": "#555555", **_FONT},
     )
     hidden_in = [_outermost_closed(fold) for fold in folding.fold_of]
     ids = [f"fold{fold.index}" if fold else f"node{at}" for at, fold in enumerate(hidden_in)]
@@ -121,7 +122,24 @@ def draw(nodes: Sequence[NodeMade], names: Mapping[int, str]) -> Digraph:
             drawing.edge(tail, head)
         else:
             drawing.edge(tail, head, _label(f" {source} → {target}"), style="dashed,bold")
+    for tail, leaf in _stacking_edges(folding, nodes, hidden_in):
+        drawing.edge(ids[tail], ids[leaf], style="invis", weight="0")
     return drawing
+
+
+def _stacking_edges(
+    folding: Folding, nodes: Sequence[NodeMade], hidden_in: list[Fold | None]
+) -> Iterator[tuple[int, int]]:
+    """From a module's input to its leaves, which puts each module below the last, not beside it."""
+    leaves: dict[Fold, list[int]] = {}
+    for index, fold in enumerate(folding.fold_of):
+        if fold and nodes[index].leaf and not hidden_in[index]:
+            leaves.setdefault(fold, []).append(index)
+    for fold, inputs in zip(folding.fold_of, folding.inputs, strict=True):
+        if fold in leaves:
+            outside = (at for at in inputs if not nodes[at].leaf and folding.fold_of[at] is not fold)
+            if (tail := next(outside, None)) is not None:
+                yield from ((tail, leaf) for leaf in leaves.pop(fold))
 
 
 def _outermost_closed(fold: Fold | None) -> Fold | None:

@@ -26,7 +26,7 @@ class Fold:
     index: int
     parent: Fold | None
     is_module: bool
-    parts: int = 0  # How many ops and folds opening it brings into sight.
+    parts: int = 0  # How many nodes and folds opening it brings into sight.
     open: bool = False
 
 
@@ -45,7 +45,7 @@ class _Part:
 class Folding:
     """The folds of `nodes`, which are in the order they were made.
 
-    Modules are opened, outermost first, for as long as at most `room` ops and folds show.
+    Modules are opened, outermost first, for as long as at most `room` nodes and folds show.
     """
 
     def __init__(self, nodes: Sequence[NodeMade], room: int) -> None:
@@ -115,8 +115,10 @@ class Folding:
             kind, each, turns = parts[0].kind, parts[0].kind, parts
         else:
             unit = parts[:period]
-            short = period <= 3 and any(part.is_module for part in unit)
-            kind, each = f"({', '.join(part.kind for part in unit)})" if short else "Loop", "Steps"
+            few = len(parts) // period <= _MOST_REPEATS_SHOWN
+            short = period <= 3 and (few or any(part.is_module for part in unit))
+            names = ", ".join(part.kind.partition("Backward")[0] for part in unit)
+            kind, each = f"({names})" if short else "Loop", "Steps"
             turns = [
                 self._run(f"Step {number:,}", "Step", self._by_repetition(chunk))
                 for number, chunk in enumerate(_chunks(parts, period), 1)
@@ -159,9 +161,10 @@ class Folding:
             for fold in folds:
                 others = _lineage(fold)
                 common = [each for each in common if each in others]
-            self.fold_of[leaf] = next(
-                (fold for fold in common if fold.is_module or not shared), None
-            )
+            home = next((fold for fold in common if fold.is_module or not shared), None)
+            self.fold_of[leaf] = home
+            if home is not None:
+                home.parts += 1
 
     def _open(self, shown: int, room: int) -> None:
         if sum(not node.leaf for node in self._nodes) <= room:

@@ -1,25 +1,42 @@
-"""What watching costs: `python -m tests.benchmarks.lab_overhead [steps] [ops] [events]`.
+"""What watching costs: `python -m tests.benchmarks.lab_overhead [steps] [ops] [events] [views]`.
 
 `steps` trains with the lab off and with a live dashboard, whose snapshots are taken and encoded
 as for a browser, though none is there. `ops` times recording alone. `events` records ten million
-events. It exits with 1 if a figure misses its target.
+events. `views` times large reports in Chromium. It exits with 1 if a figure misses its target.
 """
 
 import argparse
 import resource
+import shutil
 import statistics
 import sys
+import tempfile
 import time
 from contextlib import contextmanager, nullcontext
+from pathlib import Path
 
 import tensorlab as torch
 from tensorlab import lab, nn
-from tests.support.sample_models import GPT, next_token_loss
+from tests.support.sample_models import GPT, next_token_loss, unrolled_loss
 
 STEP_TARGETS = {"mlp": 1.15, "gpt": 1.05}
 OP_TARGET_MICROSECONDS = 3
 EVENTS = 10_000_000
 MEMORY_TARGET_MB = 100
+DRAWING_TARGET_SECONDS = 1
+FRAME_TARGET_MILLISECONDS = 20
+
+NOTE_WHEN_DRAWN = """new MutationObserver(() => {
+    if (document.querySelector(".tl-box")) window.drawnAt ??= performance.now();
+}).observe(document, { childList: true, subtree: true })"""
+TIME_SCROLLING = """async (list) => {
+    const start = performance.now();
+    for (let frame = 0; frame < 200; frame++) {
+        list.scrollTop += 300;
+        await new Promise(requestAnimationFrame);
+    }
+    return (performance.now() - start) / 200;
+}"""
 
 
 def mlp(device):
@@ -120,9 +137,51 @@ def events(options):
     yield f"kernels, copies, waits and bytes are {totals}: {wrong} wrong", wrong, 0
 
 
+def deep_gpt():
+    model = GPT(layers=12).cuda()
+    next_token_loss(model, "cuda").backward()
+    return model
+
+
+def long_rnn():
+    weights = [torch.eye(4, device="cuda", requires_grad=True) for _ in range(2)]
+    unrolled_loss(*weights, steps=1000).backward()
+    return weights
+
+
+def many_tensors():
+    return [torch.empty(1, device="cuda") for _ in range(10_000)]
+
+
+def views(options):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page, report = browser.new_page(), Path(folder, "report.html")
+        page.add_init_script(NOTE_WHEN_DRAWN)
+
+        def open_report_of(program):
+            with lab.record(simulate=1) as run:
+                kept = program()  # noqa: F841
+            run.to_html(report)
+            page.goto(report.as_uri())
+
+        open_report_of(many_tensors)
+        page.get_by_role("tab", name="Placement").click()
+        page.get_by_role("button", name="kept").click()
+        frame = page.locator(".tl-list").first.evaluate(TIME_SCROLLING)
+        yield f"10,000 tensors scroll at {frame:.1f} ms a frame", frame, FRAME_TARGET_MILLISECONDS
+        for label, program in (("a 12-layer GPT", deep_gpt), ("a 1,000-step RNN", long_rnn)):
+            open_report_of(program)
+            seconds = page.wait_for_function("window.drawnAt").json_value() / 1e3
+            text = f"the graph of {label} is drawn {seconds:.2f} s after its report is opened"
+            yield text, seconds, DRAWING_TARGET_SECONDS
+
+
 def main():
     # `events` goes first, since it reads the growth of the process's peak.
-    parts = {part.__name__: part for part in (events, steps, ops)}
+    parts = {part.__name__: part for part in (events, steps, ops, views)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; all by default")
     parser.add_argument("--device", default="cpu", help="for steps and ops")

@@ -7,7 +7,9 @@ import { exportSvg } from "./exportSvg";
 import type { Frame } from "./layout";
 
 const MARGIN = 12;
-const SMALLEST_READABLE_SCALE = 0.7;
+// The least that a large drawing is scaled to: when first seen, and once a part has been opened.
+const GLANCING_SCALE = 0.7;
+const READING_SCALE = 0.9;
 const PAN_KEYS: Record<string, [number, number]> = {
   ArrowLeft: [60, 0],
   ArrowRight: [-60, 0],
@@ -69,7 +71,7 @@ export function Canvas({ whole, focus, footer, children }: Props) {
   }, []);
   useLayoutEffect(() => setSteered(false), [focus?.x, focus?.y, focus?.height]);
   useLayoutEffect(() => {
-    if (size.width && !steered) frame(focus ?? whole, SMALLEST_READABLE_SCALE);
+    if (size.width && !steered) frame(focus ?? whole, focus ? READING_SCALE : GLANCING_SCALE);
   }, [whole, focus, size, steered]);
 
   const onKeyDown = (event: KeyboardEvent) => {

@@ -2,7 +2,7 @@
 
 import * as format from "../format";
 import type { GraphGroup } from "../snapshot";
-import { stateOf, type Box, type Sight, type State } from "./boxes";
+import { linkLabel, stateOf, type Box, type Sight, type State } from "./boxes";
 import { shorten, type Frame, type Positions } from "./layout";
 
 export const FLAGS = { nan: "NaN", inf: "inf", zero: "zero" };
@@ -74,16 +74,16 @@ export function Drawing(props: Props) {
           </g>
         );
       })}
-      {sight.links.map(({ transfer }, index) => {
+      {sight.links.map((link, index) => {
         const route = positions.routes[index];
         return (
           route && (
-            <g class={transfer ? "tl-link tl-transfer" : "tl-link"}>
+            <g class={link.transfer ? "tl-link tl-transfer" : "tl-link"}>
               <path class="tl-wire" d={route.path} />
               <path class="tl-arrow" d={route.arrow} />
               {route.label && (
                 <text x={route.label[0] + 4} y={route.label[1] + 4} text-anchor="middle">
-                  {transfer}
+                  {linkLabel(link)}
                 </text>
               )}
             </g>

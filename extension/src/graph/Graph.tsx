@@ -7,7 +7,7 @@ import { inSight, stateOf, type Box, type Sight } from "./boxes";
 import { Canvas } from "./Canvas";
 import { Drawing, FLAGS, type Picture } from "./Drawing";
 import { runGraphviz } from "./graphviz";
-import { readPositions, toDot } from "./layout";
+import { ancestors, readPositions, toDot } from "./layout";
 
 const REPLAY_MS = 4000;
 const REPLAY_FRAME_MS = 80;
@@ -48,12 +48,6 @@ function usePicture(sight: Sight, graph: GraphData): [Picture | undefined, boole
   return [picture, failed === dot];
 }
 
-function ancestors({ groups }: GraphData, group: number | null): number[] {
-  const chain = [];
-  for (let index = group; index !== null; index = groups[index].parent) chain.push(index);
-  return chain;
-}
-
 /** The nodes whose label, flag or nearest group has `query` in it. */
 function search({ nodes, groups }: GraphData, query: string): number[] {
   const text = query.trim().toLowerCase();
@@ -92,7 +86,7 @@ function Explorer({ graph, brief }: { graph: GraphData; brief?: boolean }) {
   const revealNext = () => {
     if (!found.length) return;
     const index = found[(found.findIndex((each) => `n${each}` === selected) + 1) % found.length];
-    setOpen(ancestors(graph, nodes[index].group), true);
+    setOpen(ancestors(groups, nodes[index].group), true);
     select(`n${index}`);
     setFocus(`n${index}`);
   };

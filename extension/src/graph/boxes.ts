@@ -1,5 +1,6 @@
 /** What is in sight of a graph when some of its groups are folded. */
 
+import { groupBy } from "../format";
 import type { Flag, Graph, GraphNode, SiteIndex } from "../snapshot";
 
 /** A node, or a folded group of them. */
@@ -20,6 +21,8 @@ export interface Link {
   to: Box;
   /** Where the gradient crosses devices, as "cuda:1 → cuda:0". */
   transfer: string | null;
+  /** How many more links from the same leaf it stands for. */
+  others: number;
 }
 
 export interface Sight {
@@ -28,6 +31,19 @@ export interface Sight {
   openGroups: number[];
   /** The box of each node. */
   boxOf: Box[];
+}
+
+const MOST_LINKS_FROM_A_LEAF = 3;
+
+/** A weight that every step uses gets one link: the rest would be a tangle, and slow to route. */
+function thinned(links: Link[]): Link[] {
+  return [...groupBy(links, (link) => link.from)].flatMap(([from, all]) =>
+    from.leaf && all.length > MOST_LINKS_FROM_A_LEAF ? { ...all[0], others: all.length - 1 } : all,
+  );
+}
+
+export function linkLabel({ transfer, others }: Link): string {
+  return [transfer, others > 0 && `and ${others} more`].filter(Boolean).join(", ");
 }
 
 export function inSight({ nodes, groups }: Graph, isOpen: (group: number) => boolean): Sight {
@@ -62,11 +78,11 @@ export function inSight({ nodes, groups }: Graph, isOpen: (group: number) => boo
       if (from === to || links.get(key)?.transfer) continue;
       const { device } = nodes[input];
       const transfer = device === node.device ? null : `${node.device} → ${device}`;
-      links.set(key, { from, to, transfer });
+      links.set(key, { from, to, transfer, others: 0 });
     }
   });
   const openGroups = groups.flatMap((_, index) => (foldedInto[index] === null ? [index] : []));
-  return { boxes: [...boxes.values()], links: [...links.values()], openGroups, boxOf };
+  return { boxes: [...boxes.values()], links: thinned([...links.values()]), openGroups, boxOf };
 }
 
 export interface State {

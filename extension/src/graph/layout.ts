@@ -2,7 +2,7 @@
 
 import { groupBy } from "../format";
 import type { GraphGroup } from "../snapshot";
-import type { Box, Sight } from "./boxes";
+import { linkLabel, type Box, type Sight } from "./boxes";
 
 const POINTS_PER_INCH = 72;
 const LONGEST_LABEL = 36;
@@ -42,6 +42,12 @@ function declare(box: Box): string {
   return `${box.id} [width=${width / POINTS_PER_INCH} height=${height / POINTS_PER_INCH}]`;
 }
 
+export function ancestors(groups: GraphGroup[], group: number | null): number[] {
+  const chain = [];
+  for (let index = group; index !== null; index = groups[index].parent) chain.push(index);
+  return chain;
+}
+
 export function toDot({ boxes, links, openGroups }: Sight, groups: GraphGroup[]): string {
   const boxesIn = groupBy(boxes, (box) => box.parent);
   const groupsIn = groupBy(openGroups, (index) => groups[index].parent);
@@ -53,15 +59,27 @@ export function toDot({ boxes, links, openGroups }: Sight, groups: GraphGroup[])
       "}",
     ]),
   ];
-  const edges = links.map(({ from, to, transfer }, index) => {
-    const room = transfer ? ` label="${"x".repeat(transfer.length + 2)}"` : "";
+  const edges = links.map((link, index) => {
+    const { from, to } = link;
+    const room = linkLabel(link) && ` label="${"x".repeat(linkLabel(link).length + 2)}"`;
     return `${from.id} -> ${to.id} [id=${index} weight=${from.leaf ? 1 : 4}${room}]`;
   });
+  // Unseen edges from a module's input to its leaves put each module below the last, not beside it.
+  const entries = links.filter(({ from, to }) => !from.leaf && from.parent !== to.parent);
+  const stacking = [...groupBy(entries, ({ to }) => to.parent)].flatMap(([parent, [{ from }]]) =>
+    boxesIn
+      .get(parent)!
+      .filter(
+        (box) => box.leaf && parent !== null && !ancestors(groups, from.parent).includes(parent),
+      )
+      .map((leaf) => `${from.id} -> ${leaf.id} [style=invis weight=0]`),
+  );
   return [
-    "digraph { ranksep=0.22 nodesep=0.2 fontsize=12 nslimit=4 mclimit=0.5",
+    "digraph { newrank=true ranksep=0.22 nodesep=0.2 fontsize=12 nslimit=4 mclimit=0.5",
     'node [shape=box fixedsize=true label=""] edge [dir=back arrowsize=0.5 fontsize=11]',
     ...body(null),
     ...edges,
+    ...stacking,
     "}",
   ].join("\n");
 }
@@ -69,7 +87,7 @@ export function toDot({ boxes, links, openGroups }: Sight, groups: GraphGroup[])
 interface Output {
   bb: string;
   objects: { name: string; bb?: string; pos?: string; width?: string; height?: string }[];
-  edges?: { id: string; pos?: string; lp?: string }[];
+  edges?: { id?: string; pos?: string; lp?: string }[];
 }
 
 /** Read Graphviz's answer, whose y axis points up. */
@@ -101,7 +119,7 @@ export function readPositions(json: string): Positions {
 
   const routes: Route[] = [];
   for (const { id, pos, lp } of output.edges ?? []) {
-    if (!pos) continue;
+    if (!id || !pos) continue;
     const [tip, start, ...curve] = pos.split(" ").map(point);
     const [dx, dy] = [(tip[1] - start[1]) / 2, (start[0] - tip[0]) / 2];
     routes[Number(id)] = {

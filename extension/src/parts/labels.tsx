@@ -14,7 +14,9 @@ export function SiteLink({ site: index, withCode }: { site: SiteIndex; withCode?
   const title = `${site.label}  ${site.code}`;
   const content = (
     <>
-      <span class="tl-site-label">{site.label}</span>
+      <span class="tl-site-label">
+        <bdi>{site.label}</bdi>
+      </span>
       {withCode && <code>{site.code}</code>}
     </>
   );

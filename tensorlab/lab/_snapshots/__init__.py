@@ -73,7 +73,8 @@ class Snapshots:
 
     def _headline(self, cell: Cell | None, copies: list[Json]) -> Json:
         if cell is None:
-            changes = {name: each.allocated for name, each in self.state.memory.devices.items()}
+            devices = self.state.memory.devices.items()
+            changes = {name: each.allocated for name, each in devices if each.allocated}
         else:
             changes = {
                 name: each.after - each.before
