@@ -117,6 +117,7 @@ class Transfer(Event):
     span: Span | None
     pinned: bool = False
     forward: Site | None = None
+    op: str = "copy"  # Or the step of `DataParallel` that it belongs to.
     instruction: int = 0  # Tells apart several copies on one line.
     copy: int = 0  # The storage that was written.
     storage: int = 0  # This and the rest describe what was copied.

@@ -49,11 +49,12 @@ class Note:
 
 
 def note_on(storage: Storage) -> Note:
-    try:
-        return storage.note
-    except AttributeError:
-        storage.note = note = note_in(storage.entry) if storage.entry else Note(next_id())
-        return note
+    note = getattr(storage, "note", None)
+    if type(note) is tuple:
+        note = storage.note = Note(*note)
+    elif note is None:
+        note = storage.note = note_in(storage.entry) if storage.entry else Note(next_id())
+    return note
 
 
 def note_in(entry: Entry) -> Note:

@@ -39,6 +39,8 @@ if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
 
 _GENERIC_FACTORIES = frozenset({"empty", "normal", "random", "uniform"})
+_UNUSUAL_OPS = _GENERIC_FACTORIES | {"fused", "to"}
+_PARALLEL_OPS = frozenset({"scatter", "replicate", "gather"})
 _CUTS_FOLLOWED = 1000
 
 
@@ -136,14 +138,13 @@ def kernel(
     event = Kernel(op, backend.label, site, get_ident(), span, forward)
     for listener in bus.listeners:
         listener(event)
-    if op == "fused":
-        bus.emit(events.Fused(site, args[0].ops, args[0].source))
-    elif op in _GENERIC_FACTORIES:
-        op = factory_called(op)
+    if op in _UNUSUAL_OPS:
+        op = _note_unusual(op, args, results, site)
     for result in results:
         storage = result._storage
-        if storage.entry is None and not hasattr(storage, "note"):
-            storage.note = Note(next_id(), op, site)
+        note = getattr(storage, "note", None)
+        if note is None and storage.entry is None:
+            storage.note = next_id(), op, site  # `note_on` makes a Note of it, if anyone asks.
         elif not (note := note_on(storage)).op:
             note.op = op
         if node is None and result._data.ndim > 1:
@@ -152,13 +153,23 @@ def kernel(
                 probes.mark_added_axis(op, args, result)
             elif shape[-1] == shape[-2]:
                 _look_for_broadcast(op, args, result, site)
-    if op == "to" and node is None and not args[0]._storage.exposed:
-        note_on(results[0]._storage).converts = contents_of(args[0])
     if node is None and _thread.is_following:
         _follow(args, results)
     if wishes.values:
         for found in probes.non_finite(op, args, results, site, forward):
             bus.emit(found)
+
+
+def _note_unusual(op: str, args: Sequence[Any], results: Sequence[Tensor], site: Site) -> str:
+    """Return the name by which the user knows the op."""
+    if op == "fused":
+        bus.emit(events.Fused(site, args[0].ops, args[0].source))
+    elif op != "to":
+        return factory_called(op)
+    elif modes.running_node is None and not args[0]._storage.exposed:
+        note = note_on(results[0]._storage)
+        note.site, note.converts = site, contents_of(args[0])
+    return op
 
 
 def _look_for_broadcast(op: str, args: Sequence[Any], result: Tensor, site: Site) -> None:
@@ -213,7 +224,9 @@ def transfer(
     event.instruction, event.discarded = call.instruction, call.discards_move
     event.copy, event.version, event.region = copy.id, version, region
     is_read = call.prints or (data.size == 1 and not there.is_gpu)
-    if call.discards_move or not (call.wholesale or is_read):
+    if op in _PARALLEL_OPS:
+        event.op = op
+    elif call.discards_move or not (call.wholesale or is_read):
         event.storage = storage
     if data.size == 1 and not here.is_gpu and source._storage.has_data:
         event.scalar = None if source._dtype.is_complex else float(data.reshape(()))

@@ -38,7 +38,7 @@ def _add(merged: State, state: State, offset: int) -> None:
     for wait, total in state.totals.syncs.items():
         totals.syncs[wait._replace(device=rank + wait.device)] = total
     for copy, total in state.totals.transfers.items():
-        target = rank + copy.target if copy.op == "copy" else copy.target
+        target = copy.target if copy.is_collective else rank + copy.target
         totals.transfers[copy._replace(source=rank + copy.source, target=target)] = total
     totals.timeline.extend(
         replace(event, source=rank + event.source, target=rank + event.target)

@@ -66,7 +66,9 @@ class Placeholders(np.ndarray):
         return PLACEHOLDER
 
     def tolist(self) -> Any:
-        return np.full(self.shape, PLACEHOLDER, object).tolist()
+        values = np.empty(self.shape, object)
+        values.fill(PLACEHOLDER)
+        return values.tolist()
 
 
 def reader(logged: Callable[[Site], None]) -> Callable[[tuple[int, ...], str], np.ndarray]:

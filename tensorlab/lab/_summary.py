@@ -49,7 +49,7 @@ def summarize(state: State) -> dict[str, Any]:
     transfers = []
     for key, total in totals.transfers.items():
         row = {"source": key.source, "target": key.target, "op": key.op, "pinned": key.pinned}
-        if key.op != "copy":
+        if key.is_collective:
             row |= {"waited": total.waited, "waited_for": total.waited_for}
         transfers.append(row | {"bytes": total.nbytes} | _timed(total, key.site))
     summary: dict[str, Any] = {

@@ -70,7 +70,7 @@ def _spans(state: State) -> Iterator[dict[str, Any]]:
 def _name_and_lane(event: Timed, stream: int) -> tuple[str, str]:
     if isinstance(event, Transfer):
         gpu = event.source if event.target.endswith("cpu") else event.target
-        return f"copy {event.source} -> {event.target}", f"{gpu} stream {stream}"
+        return f"{event.op} {event.source} -> {event.target}", f"{gpu} stream {stream}"
     if isinstance(event, Sync):
         return f"wait in {event.op}", f"host thread {event.thread}, waiting for {event.device}"
     if event.device.endswith("cpu"):

@@ -31,6 +31,10 @@ class CopyKey(NamedTuple):
     site: Site
     op: str = "copy"
 
+    @property
+    def is_collective(self) -> bool:
+        return self.target.startswith("ranks ")
+
 
 @dataclass(slots=True)
 class Total:
@@ -79,7 +83,7 @@ class Totals:
                 known.append(event)
 
     def transfer(self, event: Transfer) -> None:
-        self._copy(CopyKey(event.source, event.target, event.pinned, event.site), event)
+        self._copy(CopyKey(event.source, event.target, event.pinned, event.site, event.op), event)
 
     def collective(self, event: Collective) -> None:
         ranks = "ranks " + ", ".join(map(str, event.ranks))
