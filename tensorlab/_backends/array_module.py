@@ -11,6 +11,9 @@ Array: TypeAlias = Any  # A NumPy or CuPy array; on a storage with no data, a `H
 Index: TypeAlias = Any
 Mask: TypeAlias = Any
 
+SPLITMIX_STEP = 0x9E3779B97F4A7C15
+SPLITMIX_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))  # Shift, factor.
+
 
 class Submodules:
     """A package whose submodules load on first use."""
@@ -69,6 +72,21 @@ class ArrayModule:
         """Raise unless `holds` is true everywhere; a real GPU raises at the next sync."""
         if not self.all(holds):
             raise error(message)
+
+    def read_count(self, count: Array) -> int:
+        """An integer that decides a shape. On a GPU, this is the wait of an op that `syncs`."""
+        return int(count)
+
+    def splitmix(self, first: int, count: int) -> Array:
+        """SplitMix64's outputs, as uint64, for `count` states in a row that begin with `first`."""
+        bits = self.arange(count, dtype=self.uint64)
+        bits *= self.uint64(SPLITMIX_STEP)
+        bits += self.uint64(first)
+        for shift, factor in SPLITMIX_ROUNDS:
+            bits ^= bits >> shift
+            if factor != 1:
+                bits *= self.uint64(factor)
+        return bits
 
     def scatter(self, target: Array, index: Any, values: Array, reduce: str = "add") -> None:
         """Fold `values` into `target[index]`, counting repeated indices, for any dtype.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -10,19 +10,28 @@ import cupy
 import cupyx
 import numpy as np
 
-from tensorlab._backends.array_module import Array, ArrayModule
+from tensorlab._backends.array_module import SPLITMIX_ROUNDS, SPLITMIX_STEP, Array, ArrayModule
 from tensorlab._backends.cuda.faults import Faults
-from tensorlab._backends.cuda.scatter import scatter
+from tensorlab._backends.cuda.kernels.joining import concatenate
+from tensorlab._backends.cuda.kernels.scatter import scatter
 
 
 _tell_host = cupy.ElementwiseKernel(
-    "int64 value, uint64 address", "", "*(long long *)address = value", "tensorlab_tell_host"
+    "T value, uint64 address", "", "*(long long *)address = value", "tensorlab_tell_host"
 )
 _list_places = cupy.ElementwiseKernel(
     "bool chosen, int64 rank",
     "raw int64 places",
     "if (chosen) places[rank - 1] = i",
     "tensorlab_list_places",
+)
+_splitmix = cupy.ElementwiseKernel(
+    "uint64 first",
+    "uint64 result",
+    f"unsigned long long bits = first + i * {SPLITMIX_STEP}ull;"
+    + "".join(f"bits = (bits ^ bits >> {shift}) * {by}ull;" for shift, by in SPLITMIX_ROUNDS)
+    + "result = bits",
+    "tensorlab_splitmix",
 )
 
 
@@ -33,8 +42,8 @@ class CupyModule(ArrayModule):
         super().__init__(cupy, "cupyx.scipy")
         self.faults, self._drain = faults, drain
 
-    def _read_count(self, count: Array) -> int:
-        """A number on the card, for the price of one wait and no copy."""
+    def read_count(self, count: Array) -> int:
+        # The kernel writes to pinned memory, so this costs one wait and no copy.
         start, told = perf_counter(), cupyx.empty_pinned(1, np.int64)
         _tell_host(count, np.uint64(told.ctypes.data))
         self._drain(start)
@@ -45,7 +54,7 @@ class CupyModule(ArrayModule):
         if not chosen.size:
             return cupy.empty(0, np.int64)
         ranks = cupy.cumsum(chosen, dtype=np.int64)
-        places = cupy.empty(self._read_count(ranks[-1]), np.int64)
+        places = cupy.empty(self.read_count(ranks[-1]), np.int64)
         return _list_places(chosen, ranks, places)
 
     def nonzero(self, a: Array) -> tuple[Array, ...]:
@@ -58,6 +67,17 @@ class CupyModule(ArrayModule):
     def masked_select(self, a: Array, mask: Array) -> Array:
         a, mask = cupy.broadcast_arrays(a, mask)
         return a.take(self.flatnonzero(mask))
+
+    def splitmix(self, first: int, count: int) -> Array:
+        return _splitmix(np.uint64(first), cupy.empty(count, np.uint64))
+
+    concatenate = staticmethod(concatenate)
+
+    def stack(self, arrays: Sequence[Array], axis: int = 0) -> Array:
+        return concatenate([cupy.expand_dims(each, axis) for each in arrays], axis)
+
+    def argpartition(self, a: Array, kth: int, axis: int = -1) -> Array:
+        return cupy.argsort(a, axis)  # CuPy's own would sync.
 
     def assign(self, target: Array, values: Array) -> None:
         # CuPy would make one memcpy of an overlapping copy, which CUDA leaves undefined.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
@@ -17,7 +18,7 @@ from tensorlab._backends.cpu.host import quiet
 from tensorlab._backends.cuda import nvml
 from tensorlab._backends.cuda.array_module import CupyModule
 from tensorlab._backends.cuda.faults import Faults
-from tensorlab._backends.cuda.kernels import fused_kernel, written_kernels
+from tensorlab._backends.cuda.kernels.table import fused_kernel, written_kernels
 from tensorlab._backends.cuda.memory import Block, Memory
 from tensorlab._backends.cuda.queues import CudaQueue, Start, Stopwatch
 from tensorlab._backends.hollow import Hollow
@@ -43,6 +44,10 @@ def _properties(index: int) -> Properties:
     )
 
 
+class _Drained(threading.local):
+    span: Span | None = None  # This thread's wait inside its latest copy or op, if it had one.
+
+
 class CudaGpu(Card):
     """CuPy works on whichever device and stream are current, so all work goes through `call`."""
 
@@ -52,7 +57,7 @@ class CudaGpu(Card):
         self._faults, self._stopwatch, self._memory = Faults(index), Stopwatch(), Memory(self.books)
         self._queue_ids = itertools.count(1)
         self._peers: set[int] = set()
-        self._drained: Span | None = None  # Set by `_drain`, until the next `call`.
+        self._drained = _Drained()
         self.xp: CupyModule = CupyModule(self._faults, self._drain)
         self.kernels = written_kernels(self.xp)
         self.default_queue = CudaQueue(index, cupy.cuda.Stream.null, 0, 0, self._faults)
@@ -62,7 +67,6 @@ class CudaGpu(Card):
         if outer != self._index:
             runtime.setDevice(self._index)
         outer_stream = cupy.cuda.get_current_stream()
-        self._drained = None
         try:
             if outer_stream is not stream:
                 stream.use()
@@ -99,6 +103,7 @@ class CudaGpu(Card):
     # Time
 
     def begin(self, watched: bool) -> Start | None:
+        self._drained.span = None
         return self._stopwatch.start(self.queue) if watched else None
 
     def end(self, mark: Start | None, work: Work, watched: bool) -> Span | None:
@@ -113,7 +118,7 @@ class CudaGpu(Card):
         return CudaQueue(self._index, stream, next(self._queue_ids), priority, self._faults)
 
     def wait(self, watched: bool) -> Span | None:
-        drained, self._drained = self._drained, None
+        drained, self._drained.span = self._drained.span, None
         if drained is None or drained.stream != self.queue.id:
             return super().wait(watched)
         self._faults.raise_flagged()
@@ -122,7 +127,7 @@ class CudaGpu(Card):
     def _drain(self, start: float) -> None:
         """Wait inside a copy or an op. The `wait` that follows reports this one, and is free."""
         self.queue.stream.synchronize()
-        self._drained = Span(start, perf_counter() - start, stream=self.queue.id)
+        self._drained.span = Span(start, perf_counter() - start, stream=self.queue.id)
 
     def wait_all(self, watched: bool) -> Span | None:
         start = perf_counter()

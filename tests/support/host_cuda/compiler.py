@@ -21,6 +21,8 @@ _SANITIZERS = ("-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all
 _LINK = ("-shared", "-nostdlib", "-l:libm.so.6", "-l:libc.so.6", "-lgcc")
 _OUR_KERNELS = "tensorlab"  # In the name or the first line of each.
 
+sources = {}  # Of the kernel that was last loaded under each name.
+
 
 def sanitizer_environment():
     """What a child process needs to run tensorlab's own kernels under the sanitizers."""
@@ -121,6 +123,7 @@ class Module(NamedTuple):
         return cls(*json.loads(image))
 
     def function(self, name):
+        sources[name] = self.source
         dynamic_shared = r"extern\s+__shared__\s+([\w ]+?)\s+(\w+)\[\]"
         source = re.sub(dynamic_shared, r"static \1 \2[49152 / sizeof(\1)]", self.source)
         source += f"\nHOST_CUDA_EXPORT({self.expressions.get(name, name)})\n"

@@ -17,6 +17,8 @@
 #define __shared__ static  // Blocks run one after another.
 #undef __forceinline__
 #define __forceinline__ inline
+#undef __noinline__
+#define __noinline__
 #undef __launch_bounds__
 #define __launch_bounds__(...)
 

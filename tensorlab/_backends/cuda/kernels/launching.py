@@ -91,11 +91,11 @@ def takes(first: Array, *others: Array | None) -> bool:
     return all(each is None or (each.dtype == first.dtype and each.size) for each in others)
 
 
-def dense(array: Array | None, element: np.dtype[Any] | None = None) -> Array | None:
+def dense(array: Array | None, element: np.dtype[Any] | None = None) -> Array:
     """The array in C order, and in another dtype if one is given."""
     if array is None:
         return None
-    return array.astype(element or array.dtype, order="C", copy=False)
+    return array.astype(array.dtype if element is None else element, order="C", copy=False)
 
 
 def around(shape: tuple[int, ...], dim: int) -> tuple[int, int, int]:

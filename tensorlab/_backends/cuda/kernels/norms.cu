@@ -37,6 +37,26 @@ KERNEL standardize(ROWS, LAYOUT, A eps, const T *input, const A *weight, const A
   }
 }
 
+// Moves batch norm's running statistics towards those of a batch of `seen` values a channel.
+KERNEL follow_batch(Index count, Index seen, A momentum, const A *means, const A *variances,
+                    A *running_means, A *running_variances) {
+  FOR_EACH(i, count) {
+    if (running_means) running_means[i] += momentum * (means[i] - running_means[i]);
+    A unbiased = variances[i] * seen / (seen - 1);
+    if (running_variances) running_variances[i] += momentum * (unbiased - running_variances[i]);
+  }
+}
+
+KERNEL frozen_batch_norm(Index count, Index channels, Index inner, const T *input, const A *weight,
+                         const A *bias, const A *means, const A *rstds, T *output) {
+  FOR_EACH(i, count) {
+    Index channel = i / inner % channels;
+    A y = ((A)input[i] - means[channel]) * rstds[channel];
+    if (weight) y *= weight[channel];
+    output[i] = T(bias ? y + bias[channel] : y);
+  }
+}
+
 KERNEL norm_input_gradient(ROWS, LAYOUT, const T *grad, const T *input, const A *weight,
                            const A *means, const A *rstds, T *result) {
   FOR_EACH_ROW(row) {

@@ -1,0 +1,38 @@
+"""Joins many arrays at once. CuPy would upload a table of their addresses to do it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import cupy
+import numpy as np
+
+from tensorlab._backends.array_module import Array
+from tensorlab._backends.cuda.kernels.launching import Kernel, dense
+
+_JOIN = Kernel("joining.cu", "join")
+_TABLE_ROWS = 128  # As in `Pieces`.
+_CUPY_UPLOADS_FROM = 8
+_WORDS = {1: np.dtype("i1"), 2: np.dtype("i2"), 4: np.dtype("i4"), 8: np.dtype("i8")}
+
+
+def concatenate(arrays: Sequence[Array], axis: int = 0) -> Array:
+    """NumPy's `concatenate`, for arrays that the op's rule has found to fit together."""
+    if len(arrays) < _CUPY_UPLOADS_FROM:
+        return cupy.concatenate(arrays, axis)
+    element, shape = np.result_type(*{each.dtype for each in arrays}), list(arrays[0].shape)
+    axis %= len(shape)
+    shape[axis] = sum(each.shape[axis] for each in arrays)
+    result = cupy.empty(shape, element)
+    outer, word = math.prod(shape[:axis]), _WORDS[min(element.itemsize, 8)]
+    pieces, rows, first = [dense(each, element) for each in arrays if each.size], [], 0
+    for piece in pieces:
+        rows.append((piece.data.ptr, first, piece.nbytes // word.itemsize // outer))
+        first += rows[-1][2]
+    for start in range(0, len(rows), _TABLE_ROWS):
+        some = rows[start : start + _TABLE_ROWS]
+        table = np.zeros(1, [("rows", np.int64, (_TABLE_ROWS, 3))])
+        table["rows"][0, : len(some)] = some
+        _JOIN.over(word, outer * sum(row[2] for row in some), table, len(some), first, result)
+    return result

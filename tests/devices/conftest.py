@@ -1,0 +1,45 @@
+"""One suite for three kinds of GPU. `DEVICE_SUITE` chooses: simulated, stand-in or real."""
+
+import gc
+
+import pytest
+
+import tensorlab as torch
+from tests.devices.suite import BACKEND
+from tests.support import host_cuda
+
+if BACKEND == "stand-in":
+    host_cuda.install()
+
+collect_ignore = {
+    "simulated": ["stand_in", "cupy_only"],
+    "stand-in": ["outer"],
+    "real": ["stand_in", "outer"],
+}[BACKEND]
+
+
+@pytest.fixture
+def cuda(request):
+    """The last GPU. The first stays current, so that work which ignores its inputs' device shows."""
+    if BACKEND == "simulated":
+        request.getfixturevalue("gpus")
+    assert torch.cuda.is_simulated() == (BACKEND == "simulated")
+    yield torch.device("cuda", torch.cuda.device_count() - 1)
+    assert torch.cuda.current_device() == 0
+    for index in range(torch.cuda.device_count()):
+        torch.cuda.synchronize(index)  # A bad index must fail this test, not the next.
+
+
+@pytest.fixture
+def two_gpus(cuda):
+    if cuda.index == 0:
+        pytest.skip("this machine has one GPU")
+    return torch.device("cuda", 0), cuda
+
+
+@pytest.fixture
+def tidy(cuda):
+    """`cuda`, with nothing cached and no garbage waiting to be freed."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    return cuda

@@ -1,0 +1,153 @@
+"""What the backend asks of the driver."""
+
+import inspect
+import weakref
+
+import cupy
+import pytest
+
+import tensorlab as torch
+from tensorlab import lab
+from tests.devices import models
+from tests.support.host_cuda import journal, runtime
+
+COPIES = ("upload", "download", "peer_copy")
+
+
+@pytest.mark.parametrize("model", [models.cnn, models.gpt])
+@pytest.mark.parametrize("watched", [False, True])
+def test_a_training_step_neither_waits_nor_copies(cuda, model, watched):
+    step = models.trainer(torch, *model(torch, cuda))
+    with runtime.busy(), journal.watch() as calls:
+        for _ in range(2):  # The first makes the optimizer's state.
+            if watched:
+                with lab.record():
+                    step()
+            else:
+                step()
+    assert calls.of("sync", *COPIES) == []
+    assert {call.device for call in calls.of("launch")} == {cuda.index}
+
+
+def reads(x):
+    return x.sum().item(), x.cpu(), x.tolist(), bool(x[0] > 0), x.to("cuda:0").cpu()
+
+
+def uploads(x):
+    x.copy_(torch.ones(6))
+    torch.tensor([1.0, 2.0], device=x.device)
+    return x[torch.tensor([0, 2])], x[[1, 3]]
+
+
+def overlapped(x):
+    torch.ones(6).pin_memory().to(x.device, non_blocking=True).to("cpu", non_blocking=True)
+    torch.cuda.synchronize(x.device)
+
+
+def scalars(x):
+    x[x > 2] = 0
+    return (x * 2 + torch.tensor(1.0)).clamp(max=3).masked_fill(x > 1, 5).pow(2).mean()
+
+
+def hidden_syncs(x):
+    return x.nonzero(), x[x > 2], x.masked_select(x > 1), x.unique(), x.long().bincount()
+
+
+@pytest.mark.parametrize("program", [reads, uploads, overlapped, scalars, hidden_syncs])
+def test_the_lab_counts_what_the_driver_is_asked(cuda, program):
+    x = torch.arange(6.0, device=cuda)
+    with journal.watch() as calls, lab.record() as run:
+        program(x)
+    summary = run.summary()
+    assert sum(row["count"] for row in summary["syncs"]) == len(calls.of("sync"))
+    assert sum(row["count"] for row in summary["transfers"]) == len(calls.of(*COPIES))
+    moved = sum(call.nbytes for call in calls.of(*COPIES))
+    assert sum(row["bytes"] for row in summary["transfers"]) == moved
+
+
+def test_timings_arrive_once_the_work_has_finished(cuda):
+    x = torch.ones(1000, device=cuda)
+    with runtime.busy(), lab.record() as run:
+        x * 2
+        torch.cuda.synchronize(cuda)
+    (kernel,) = run.summary()["kernels"]
+    assert kernel["seconds"] > 0
+    assert not kernel["modelled"]
+
+
+def test_gradient_norms_reach_the_lab_with_no_sync_of_their_own(cuda):
+    weight = torch.full((2, 2), 3.0, device=cuda, requires_grad=True)
+    with journal.watch() as calls, lab.record() as run:
+        (weight * 2).sum().backward()
+        torch.cuda.synchronize(cuda)
+    with run._reading() as state:
+        assert [node.norm for node in state.graph.last_sampled.nodes] == [1, 2, 4]
+    assert len(calls.of("sync")) == 1
+
+
+def test_a_copy_between_gpus_is_fenced_on_both_sides(two_gpus):
+    source = torch.ones(4, device=two_gpus[0])
+    producer, consumer = (torch.cuda.Stream(each) for each in two_gpus)
+    with torch.cuda.stream(producer), torch.cuda.stream(consumer), journal.watch() as calls:
+        source.to(two_gpus[1])
+    order = calls.of("record", "wait_event", "peer_copy", "sync")
+    assert [(call.kind, call.stream) for call in order] == [
+        ("record", producer.cuda_stream),
+        ("wait_event", consumer.cuda_stream),
+        ("peer_copy", consumer.cuda_stream),
+        ("record", consumer.cuda_stream),
+        ("wait_event", producer.cuda_stream),
+    ]
+    assert (order[0].event, order[3].event) == (order[1].event, order[4].event)
+
+
+def test_work_goes_to_our_stream_and_leaves_cupy_as_it_was(cuda):
+    x, side = torch.ones(4, 4, device=cuda), torch.cuda.Stream(cuda)
+    with cupy.cuda.Device(cuda.index):
+        foreign = cupy.cuda.Stream()
+        foreign.use()
+    try:
+        with journal.watch() as calls:
+            x + x
+            with torch.cuda.stream(side):
+                x @ x
+        assert [call.stream for call in calls.of("launch")] == [0, side.cuda_stream]
+        assert cupy.cuda.runtime.getDevice() == 0
+        assert cupy.cuda.get_current_stream(cuda.index) == foreign
+    finally:
+        with cupy.cuda.Device(cuda.index):
+            cupy.cuda.Stream.null.use()
+
+
+def test_pinned_memory_lives_until_its_upload_is_done(cuda):
+    pinned = torch.ones(100).pin_memory()
+    memory = weakref.ref(pinned._data)
+    with runtime.busy():
+        on_card = pinned.to(cuda, non_blocking=True)
+        del pinned
+        on_card + 1
+        assert memory() is not None
+    on_card + 1
+    assert memory() is None
+
+
+def test_memory_that_another_stream_uses_is_not_handed_out_again(tidy):
+    side = torch.cuda.Stream(tidy)
+    with runtime.busy():
+        shared = torch.empty(1 << 20, device=tidy)
+        shared.record_stream(side)
+        address = shared.data_ptr()
+        del shared
+        other = torch.empty(1 << 20, device=tidy)
+        assert other.data_ptr() != address
+    assert torch.empty(1 << 20, device=tidy).data_ptr() == address
+
+
+def test_a_bad_index_costs_no_sync_and_names_its_line(cuda):
+    table, index = torch.ones(3, device=cuda), torch.tensor([0, -9], device=cuda)
+    with journal.watch() as calls:
+        picked, line = table[index], inspect.currentframe().f_lineno
+        table[index + 1]  # Only the first fault is reported.
+    assert calls.of("sync", *COPIES) == []
+    with pytest.raises(IndexError, match=rf"(?s)-9 .*test_driver_log.py:{line};"):
+        picked.tolist()
