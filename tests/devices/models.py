@@ -2,6 +2,9 @@
 
 import numpy as np
 
+LARGE_CNN = {"batch": 64, "side": 32, "widths": (32, 64, 128)}
+LARGE_GPT = {"batch": 12, "length": 64, "width": 128, "depth": 4, "heads": 4, "words": 65}
+
 
 def _with_fixed_weights(torch, module):
     generator = np.random.default_rng(7)

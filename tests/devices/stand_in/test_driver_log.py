@@ -14,19 +14,34 @@ from tests.support.host_cuda import journal, runtime
 COPIES = ("upload", "download", "peer_copy")
 
 
-@pytest.mark.parametrize("model", [models.cnn, models.gpt])
-@pytest.mark.parametrize("watched", [False, True])
-def test_a_training_step_neither_waits_nor_copies(cuda, model, watched):
-    step = models.trainer(torch, *model(torch, cuda))
+MODELS = [
+    pytest.param(models.cnn, {}, id="cnn"),
+    pytest.param(models.gpt, {}, id="gpt"),
+    pytest.param(models.cnn, models.LARGE_CNN, id="large cnn", marks=pytest.mark.full),
+    pytest.param(models.gpt, models.LARGE_GPT, id="large gpt", marks=pytest.mark.full),
+]
+
+
+@pytest.mark.parametrize(("model", "sizes"), MODELS)
+def test_a_training_step_neither_waits_nor_copies(cuda, model, sizes):
+    step = models.trainer(torch, *model(torch, cuda, **sizes))
     with runtime.busy(), journal.watch() as calls:
-        for _ in range(2):  # The first makes the optimizer's state.
-            if watched:
-                with lab.record():
-                    step()
-            else:
-                step()
+        step()  # This one makes the optimizer's state.
+        step()
     assert calls.of("sync", *COPIES) == []
     assert {call.device for call in calls.of("launch")} == {cuda.index}
+    assert [call.name for call in calls].count("tensorlab_AdamUpdate") == 2
+
+
+def test_watching_a_step_adds_no_sync(cuda):
+    step = models.trainer(torch, *models.gpt(torch, cuda))
+    with runtime.busy(), journal.watch() as calls, lab.record() as run:
+        step()
+        assert run.summary()["kernels"]
+    assert calls.of("sync") == []
+    (sampled_norms,) = calls.of(*COPIES)
+    assert sampled_norms.kind == "download"
+    assert sampled_norms.nbytes < 1024
 
 
 def reads(x):
