@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorlab._backends.array_module import Array, ArrayModule
+from tensorlab._backends.array_module import SPLITMIX_STEP, Array, ArrayModule
+from tensorlab._backends.cpu import HOST
 
 _WIDE_RANGE = 1 << 28  # From here on, the remainder of 32 bits would be visibly uneven.
 _BISECTIONS = 36
@@ -111,20 +112,10 @@ def box_muller(xp: ArrayModule, uniforms: Array) -> Array:
     return xp.stack([radius * xp.cos(angle), radius * xp.sin(angle)], 1).reshape(-1)
 
 
-def _mixed(bits: Array) -> Array:
-    """SplitMix64's finaliser, in place."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits ^= bits >> shift
-        bits *= np.uint64(factor)
-    bits ^= bits >> 31
-    return bits
-
-
 class Counter(Source):
     """A GPU's stream. Its nth number is a hash of the seed and n, so any device can compute it."""
 
     _STATE = struct.Struct("<QQ")
-    _STEP = 0x9E3779B97F4A7C15
 
     def __init__(self, seed: int) -> None:
         self._lock = threading.Lock()
@@ -133,7 +124,7 @@ class Counter(Source):
     def restart(self, seed: int) -> None:
         with self._lock:
             self.seed, self.offset = seed, 0
-            self._key = _mixed(np.array([seed], np.uint64) + np.uint64(self._STEP))[0]
+            self._key = int(HOST.xp.splitmix((seed + SPLITMIX_STEP) % (1 << 64), 1)[0])
 
     def save(self) -> bytes:
         return self._STATE.pack(self.seed, self.offset)
@@ -147,10 +138,7 @@ class Counter(Source):
     def longs(self, xp: ArrayModule, count: int) -> Array:
         with self._lock:
             start, self.offset = self.offset, (self.offset + count) % (1 << 64)
-        bits = xp.arange(count, dtype=np.uint64)
-        bits *= np.uint64(self._STEP)
-        bits += np.uint64((int(self._key) + start * self._STEP) % (1 << 64))
-        return _mixed(bits)
+        return xp.splitmix((self._key + start * SPLITMIX_STEP) % (1 << 64), count)
 
     def words(self, xp: ArrayModule, count: int) -> Array:
         return self.longs(xp, (count + 1) // 2).view(np.uint32)[:count]

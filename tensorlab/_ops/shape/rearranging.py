@@ -164,7 +164,7 @@ class RepeatInterleave(Primitive):
     def forward(xp: ArrayModule, counts: Index, total: int | None) -> Array:
         xp.require(counts >= 0, "repeat_interleave: repeats can not be negative")
         if total is None:
-            total = max(int(counts.sum()), 0)
+            total = max(xp.read_count(counts.sum()), 0)
         else:
             xp.require(counts.sum() == total, "repeat_interleave: output_size is not their sum")
         found = xp.searchsorted(xp.cumsum(counts), xp.arange(total), side="right")

@@ -52,11 +52,12 @@ class Bincount(Primitive):
     def forward(xp: ArrayModule, a: Index, weights: Array | None, minlength: int) -> Array:
         if not a.size:
             return xp.zeros(minlength, xp.int64)
-        if int(a.min()) < 0:
-            raise RuntimeError("bincount only supports 1-d non-negative integral inputs")
-        (length,) = check_shape((max(int(a.max()) + 1, minlength),))
-        wide = None if weights is None else weights.real.astype(xp.float64)
-        return xp.bincount(a.astype(xp.int64, copy=False), wide, length)
+        xp.require(a >= 0, "bincount only supports 1-d non-negative integral inputs")
+        shape = check_shape((max(xp.read_count(a.max()) + 1, minlength, 1),))
+        amounts = xp.int64(1) if weights is None else weights.real.astype(xp.float64)
+        totals = xp.zeros(shape, amounts.dtype)
+        xp.scatter(totals, xp.maximum(a.astype(xp.int64, copy=False), 0), amounts)
+        return totals
 
 
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
