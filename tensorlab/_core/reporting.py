@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from tensorlab._backends import registry
 from tensorlab._base import events
 from tensorlab._base.bus import bus
 from tensorlab._base.calls import current_call, factory_called
-from tensorlab._base.events import Kernel, Origin, Role, Scope
+from tensorlab._base.events import Kernel, Origin, Scope
 from tensorlab._base.modes import modes
 from tensorlab._base.sites import UNKNOWN, Site, user_site
 from tensorlab._core import probes
@@ -30,6 +30,7 @@ from tensorlab._core.notes import (
     operand_of,
     watched_nodes,
 )
+from tensorlab._core.roles import is_parameter, survey, take_role
 
 if TYPE_CHECKING:
     from tensorlab._backends.interface import Backend
@@ -60,6 +61,7 @@ class _Thread(threading.local):
         self.copy: tuple[bool, bool] | None = None  # `Sync.reads` and `.bulk`, for a copy's wait.
         self.is_following = False  # There are broadcasts or cuts for `_follow`.
         self.cuts = 0
+        self.mutator = "", UNKNOWN  # The last kernel that only writes; its writes come next.
         self.has_broadcast = False  # Some storage's note has a broadcast that waits for a node.
 
 
@@ -122,7 +124,7 @@ def made(op: str, tensor: Tensor) -> None:
 
 def data_assigned(tensor: Tensor) -> None:
     """A tensor's `.data` was set, as when a module moves."""
-    if _is_parameter(tensor):
+    if is_parameter(tensor):
         take_role(tensor, "parameter")
 
 
@@ -140,6 +142,8 @@ def kernel(
         listener(event)
     if op in _UNUSUAL_OPS:
         op = _note_unusual(op, args, results, site)
+    if not results:
+        _thread.mutator = op, site
     for result in results:
         storage = result._storage
         note = getattr(storage, "note", None)
@@ -255,7 +259,8 @@ def sync(op: str, gpu: Backend, span: Span | None) -> None:
 def write(op: str, tensor: Tensor) -> None:
     """A tensor was written in place; its version has already moved on."""
     note = note_on(tensor._storage)
-    note.written_at = site = user_site()
+    mutator, site = _thread.mutator
+    note.written_at = site = site if op is mutator else user_site(3)
     note.writes += 1
     bus.emit(events.Write(op, note.id, note.writes, site))
 
@@ -274,7 +279,7 @@ def node_made(node: Node, results: Sequence[Tensor]) -> None:
     else:
         _announce(node, "cpu", (), thread.scopes, user_site())
         return
-    if not results and _is_parameter(output):
+    if not results and is_parameter(output):
         take_role(output, "parameter")
     _announce(node, output._storage.backend.label, output._data.shape, thread.scopes, user_site(3))
     if thread.has_broadcast and results and (note := note_on(output._storage)).broadcast:
@@ -375,19 +380,6 @@ def collect_norms() -> None:
         bus.emit(events.NormsArrived(norms))
 
 
-def take_role(tensor: Tensor, role: Role) -> None:
-    storage = tensor._storage
-    note = note_on(storage)
-    if note.role is None:
-        note.role = role
-        if storage.backend.is_gpu:
-            bus.emit(events.RoleTaken(note.id, storage.backend.label, role))
-
-
-def _is_parameter(tensor: Tensor) -> bool:
-    return any(kind.__name__ == "Parameter" for kind in type(tensor).__mro__)
-
-
 def gradient_accumulated(leaf: Tensor, had_gradient: bool) -> None:
     """A leaf's `.grad` was set or added to."""
     grad = leaf._grad
@@ -401,34 +393,12 @@ def gradient_cleared(leaf: Tensor) -> None:
     bus.emit(events.GradientCleared(id_of(leaf)))
 
 
-def _parts(module: Any) -> Iterator[tuple[str, Any]]:
-    """A module and those inside it, each once, with their paths."""
-    found, seen = [("", module)], {id(module)}
-    for path, part in found:
-        yield path, part
-        for name, child in part._modules.items():
-            if child is not None and id(child) not in seen:
-                seen.add(id(child))
-                found.append((f"{path}.{name}" if path else name, child))
-
-
-def _survey(module: Any) -> dict[int, str]:
-    """Mark a model's parameters as such, and return its parts' paths by `id`."""
-    paths = {}
-    for path, part in _parts(module):
-        paths[id(part)] = path
-        for parameter in part._parameters.values():
-            if parameter is not None:
-                take_role(parameter, "parameter")
-    return paths
-
-
 def module_entered(module: Any) -> None:
     """A module was called."""
     thread, kind = _thread, type(module).__name__
     if not thread.scopes:
         bury_nodes()
-        thread.paths = _survey(module)
+        thread.paths = survey(module)
     thread.scopes += (Scope(thread.paths.get(id(module), kind), kind, next_id()),)
     thread.calls.append(id(module))
     bus.emit(events.ModuleEntered(thread.scopes, user_site(), get_ident()))
@@ -451,7 +421,7 @@ def forget_calls() -> None:
 
 def module_moved(module: Any) -> None:
     """`Module.to` or one of its kin ended."""
-    _survey(module)
+    survey(module)
 
 
 def optimizer_step_started(optimizer: Any) -> None:

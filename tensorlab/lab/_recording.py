@@ -32,6 +32,7 @@ _FREQUENT = frozenset(
         events.GradientAccumulated,
         events.GradientCleared,
         events.ModuleEntered,
+        events.StepStarted,
     }
 )
 
@@ -87,7 +88,9 @@ class Recording:
     def feed(self, event: events.Event) -> None:
         pending = self._pending
         pending.append(event)
-        if type(event) in _FREQUENT and len(pending) < self._batch:
+        if len(pending) < self._batch and (
+            type(event) in _FREQUENT or (type(event) is events.ModuleLeft and event.scopes[1:])
+        ):
             return
         # An error's advice is needed now, and a queue must not grow for as long as a reader takes.
         waits = type(event) is events.Failed or len(pending) % (400 * _BATCH) == 0
