@@ -93,8 +93,7 @@ class FusedBackward(Node):
     def _run(self, grads: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
         if self._kept is None:
             raise already_freed(self)
-        unpack = Saved.unpack_with_history if modes.grad_enabled else Saved.unpack
-        operands = [unpack(each, self) if type(each) is Saved else each for each in self._kept]
+        operands = [each.unpack(self, modes.grad_enabled) if type(each) is Saved else each for each in self._kept]
         return self._fusing(self._gradients, grads[0], operands, edges)
 
     def _gradients(

@@ -38,19 +38,19 @@ class NodeHooks:
 class Node:
     """One step of the backward pass."""
 
-    __slots__ = ("__dict__", "__weakref__", "_edges", "_sequence")
+    __slots__ = ("__dict__", "__weakref__", "_edges", "_hooks", "_output_count", "_sequence")
 
     _edges: Sequence[Edge | None]  # One for each input that could have a gradient.
     _sequence: int  # Later nodes have higher numbers, which are never reused.
 
-    _output_count = 1
-    _hooks: NodeHooks | None = None
     _site: Any = None  # For a listener to fill in: the forward line.
     _forward_stack: Any = None  # Kept under `detect_anomaly`.
 
     def __init__(self, edges: Sequence[Edge | None]) -> None:
         self._edges = edges
         self._sequence = next_sequence()
+        self._output_count = 1
+        self._hooks: NodeHooks | None = None
 
     def _run(self, grads: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
         """Turn its outputs' gradients into its inputs'. `edges` has None where none is wanted."""
@@ -68,13 +68,19 @@ class Node:
             self._hooks = NodeHooks()
         return self._hooks
 
+    def _shown(self) -> Node:
+        """Itself, ready for the user to see."""
+        return self
+
     def name(self) -> str:
         return type(self).__name__
 
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
         """For each input, the node that its gradient goes to and which output of it that is."""
-        return tuple((None, 0) if edge is None else edge[:2] for edge in self._edges)
+        return tuple(
+            (None, 0) if edge is None else (edge[0]._shown(), edge[1]) for edge in self._edges
+        )
 
     @property
     def metadata(self) -> dict[Any, Any]:

@@ -53,8 +53,8 @@ class Saved:
             modes.saved_tensor_hooks, modes.grad_enabled = hooks, enabled
         self.tensor = None
 
-    def unpack(self, node: Node) -> Tensor:
-        """The values as they were."""
+    def unpack(self, node: Node, with_history: bool) -> Tensor:
+        """The tensor as it was; a backward pass that builds a graph needs its history too."""
         tensor = self.tensor
         if tensor is None:
             tensor = self.unpack_hook(self.packed)
@@ -63,11 +63,8 @@ class Saved:
             tensor = alias(tensor)
         elif tensor._counter.version != self.version:
             raise self._overwritten(tensor, node)
-        return tensor
-
-    def unpack_with_history(self, node: Node) -> Tensor:
-        """`unpack`, for a backward pass that builds a graph."""
-        tensor = self.unpack(node)
+        if not with_history:
+            return tensor
         if self.output is not None:
             tensor = alias(tensor)
             attach(tensor, node, self.output)

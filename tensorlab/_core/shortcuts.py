@@ -25,7 +25,7 @@ from tensorlab._core.graph import edge_of, next_sequence
 from tensorlab._core.saved import Saved
 from tensorlab._core.storage import Storage
 from tensorlab._core.tensor_base import TensorBase, constructor
-from tensorlab._core.tracking import Plan, differentiable_positions, track
+from tensorlab._core.tracking import Plan, PrimitiveNode, differentiable_positions, track
 
 if TYPE_CHECKING:
     from tensorlab._core.pointwise import Pointwise
@@ -50,7 +50,7 @@ def shortcut(
     decline = general or partial(apply, op)
     compute = ufunc or partial(op.forward, HOST.xp)
     has_second, has_more = 1 in op.promoted, len(op.promoted) > 2
-    count = len(op.parameters)
+    count, quick = len(op.parameters), op.quick
     # Plans by which of the two operands need a gradient; others leave the node to `track`.
     plain_graph = differentiable_positions(op, count) == [0, 1][: 1 + has_second]
     plans: list[Any] = [None] * 4
@@ -62,7 +62,7 @@ def shortcut(
             return decline(*args)
         try:
             element, x, y = a._dtype, a._data, b
-            result_dtype = op.quick[element]
+            result_dtype = quick[element]
             suits = type(x) is _ndarray and x.size < SMALL and a._storage.backend is HOST
             b_tracked = False
             if has_second:
@@ -98,7 +98,7 @@ def shortcut(
         storage.owner = array
         storage.backend = HOST
         storage.version = -1 if state["inference"] else 0
-        storage.entry = None
+        storage.entry = storage.note = None
         storage.pinned = storage.exposed = False
         result = _blank(constructor.tensor_class)
         result._data = array
@@ -127,10 +127,12 @@ def shortcut(
         plan = plans[needs]
         if plan is None:
             plan = plans[needs] = Plan(op, count, (first is not None, second is not None))
-        node = _blank(plan.node_class)
+        node = _blank(PrimitiveNode)
         node._edges = (first, second) if has_second else (first,)
         node._sequence = next_sequence()
         node._plan = plan
+        node._hooks = None
+        node._output_count = 1
         node._saved = saved = []
         for fetch in plan.fetches:
             if type(fetch) is int:

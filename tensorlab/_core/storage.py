@@ -31,13 +31,12 @@ class Storage(VersionCounter):
 
     __slots__ = ("__weakref__", "backend", "entry", "exposed", "note", "owner", "pinned")
 
-    note: Any  # Unset until a listener fills it in.
-
     def __init__(self, owner: Array, backend: Backend) -> None:
         self.owner = owner  # Dense, in some order of its axes.
         self.backend = backend
         self.version = -modes.inference
         self.entry: Entry | None = None
+        self.note: Any = None  # For a listener to fill in.
         self.pinned = False
         self.exposed = False  # Another library can reach this memory.
 

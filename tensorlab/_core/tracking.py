@@ -35,7 +35,6 @@ class Plan:
 
     def __init__(self, op: type[Primitive], count: int, needs: tuple[bool, ...]) -> None:
         self.op = op
-        self.node_class = _node_class(op.node_name)
         self.joint = getattr(op, "backward", None)
         self.names: list[str] = []
         self.calls: list[tuple[int, Callable[..., Any], list[int]]] = []
@@ -84,8 +83,8 @@ class Plan:
 class SavedList(list[Any]):
     """What was kept of a variadic parameter."""
 
-    def unpacked(self, unpack: Callable[[Saved, Node], Tensor], node: Node) -> list[Any]:
-        return [unpack(item, node) if type(item) is Saved else item for item in self]
+    def unpacked(self, node: Node, with_history: bool) -> list[Any]:
+        return [item.unpack(node, with_history) if type(item) is Saved else item for item in self]
 
 
 def _missing(op: type[Primitive], parameter: str) -> Callable[..., Any]:
@@ -111,13 +110,16 @@ class PrimitiveNode(Node):
         if saved is None:
             raise already_freed(self)
         if plan.saves_tensors:
-            unpack = Saved.unpack_with_history if modes.grad_enabled else Saved.unpack
-            kept, saved = saved, []
+            kept, saved, builds_graph = saved, [], modes.grad_enabled
             for each in kept:
                 if type(each) is Saved:
-                    each = unpack(each, self)
+                    tensor = each.tensor
+                    intact = tensor is not None and tensor._counter.version == each.version
+                    each = (
+                        tensor if intact and not builds_graph else each.unpack(self, builds_graph)
+                    )
                 elif type(each) is SavedList:
-                    each = each.unpacked(unpack, self)
+                    each = each.unpacked(self, builds_graph)
                 saved.append(each)
         grad: Any = grads[0]
         if not plan.one_output:
@@ -134,6 +136,14 @@ class PrimitiveNode(Node):
                 else:
                     results[slot] = formula(grad, *map(saved.__getitem__, picks))
         return results
+
+    def name(self) -> str:
+        return self._plan.op.node_name
+
+    def _shown(self) -> Node:
+        # Users expect a class for each op; until then one class keeps Python's lookups quick.
+        self.__class__ = _node_class(self.name())
+        return self
 
     def _release(self) -> None:
         if self._plan.saves_tensors:
@@ -210,11 +220,13 @@ def track(op: type[Primitive], args: Sequence[Any], results: Sequence[Tensor]) -
             saved.append(Saved(arg) if isinstance(arg, TensorBase) else arg)
         else:
             saved.append(fetch(args, results))
-    node = _blank(plan.node_class)
+    node = _blank(PrimitiveNode)
     node._edges = edges
     node._sequence = next_sequence()
     node._plan = plan
     node._saved = saved
+    node._hooks = None
+    node._output_count = 1
     if not plan.one_output:
         node._output_count = count = len(results) - len(op.extras)
         node._output_specs = output_specs(results[:count])

@@ -184,11 +184,14 @@ class Walk:
                     slots = arrived[node]
                     earlier = slots[output]
                     slots[output] = grad if earlier is None else earlier + grad
+                elif node._output_count == 1:
+                    arrived[node] = [grad]
                 else:
                     arrived[node] = slots = [None] * node._output_count
                     slots[output] = grad
-            waiting[node] = left = waiting[node] - 1
-            if not left:
+            if waiting[node] > 1:
+                waiting[node] -= 1
+            else:
                 rank = -node._sequence if node._edges else _FIRST - node._sequence
                 heappush(self._ready, (rank, node))
 

@@ -65,7 +65,7 @@ class AutogradMethods:
     def grad_fn(self: Any) -> Node | None:
         """The node of the op that made this tensor; None for a leaf."""
         edge = history_of(self)
-        return None if edge is None else edge[0]
+        return None if edge is None else edge[0]._shown()
 
     creator = grad_fn
 

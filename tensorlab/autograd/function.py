@@ -61,7 +61,7 @@ class FunctionCtx(Node):
     def saved_tensors(self) -> tuple[Any, ...]:
         if self._saved is None:
             raise already_freed(self)
-        return tuple(each and each.unpack_with_history(self) for each in self._saved)
+        return tuple(each and each.unpack(self, True) for each in self._saved)
 
     def _saved_tensors(self) -> list[Saved]:
         return [each for each in self._saved or () if each is not None]

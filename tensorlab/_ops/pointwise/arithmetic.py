@@ -137,9 +137,8 @@ class Neg(Pointwise):
 
 
 # These rules only refuse bools, so other dtypes may still take the short cut.
-Sub.quick = Rsub.quick = Neg.quick = {
-    each: each for each in (dtypes.float32, dtypes.float64, dtypes.int64)
-}
+for _op in (Sub, Rsub, Neg):
+    _op.quick.update({each: each for each in (dtypes.float32, dtypes.float64, dtypes.int64)})
 
 
 def positive(input: Tensor) -> Tensor:
