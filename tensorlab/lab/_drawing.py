@@ -122,8 +122,8 @@ def draw(nodes: Sequence[NodeMade], names: Mapping[int, str]) -> Digraph:
             drawing.edge(tail, head)
         else:
             drawing.edge(tail, head, _label(f" {source} → {target}"), style="dashed,bold")
-    for tail, leaf in _stacking_edges(folding, nodes, hidden_in):
-        drawing.edge(ids[tail], ids[leaf], style="invis", weight="0")
+    for above, leaf in _stacking_edges(folding, nodes, hidden_in):
+        drawing.edge(ids[above], ids[leaf], style="invis", weight="0")
     return drawing
 
 

@@ -22,7 +22,7 @@ _LONGEST_PAUSE = 5.0
 # Snapshots hold the GIL, so they get this share of the time, and a little in advance so that the
 # start of a cell is lively.
 _SHARE_OF_TIME = 0.015
-_ADVANCE = 0.06
+_ADVANCE = 0.03
 
 
 class Screen(ABC):
@@ -98,6 +98,7 @@ class Publisher:
 
     def _serve(self) -> None:
         credit, pause = _ADVANCE, _SHORTEST_PAUSE
+        has_complained = False
         while True:
             time.sleep(pause)
             with self.lock:
@@ -108,9 +109,9 @@ class Publisher:
                 try:
                     self.publish()
                 except Exception:
-                    logging.getLogger("tensorlab").exception("Live views have stopped updating")
-                    self._thread = None
-                    return
+                    if not has_complained:
+                        logging.getLogger("tensorlab").exception("A live view was not updated")
+                    has_complained = True
             spent = time.thread_time() - started
             credit = min(credit + pause * _SHARE_OF_TIME, _ADVANCE) - spent
             pause = min(max(-credit / _SHARE_OF_TIME, _SHORTEST_PAUSE), _LONGEST_PAUSE)

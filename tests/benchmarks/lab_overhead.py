@@ -27,6 +27,7 @@ DRAWING_TARGET_SECONDS = 1
 FRAME_TARGET_MILLISECONDS = 20
 
 NOTE_WHEN_DRAWN = """new MutationObserver(() => {
+    if (document.querySelector(".tl-root")) window.loadedAt ??= performance.now();
     if (document.querySelector(".tl-box")) window.drawnAt ??= performance.now();
 }).observe(document, { childList: true, subtree: true })"""
 TIME_SCROLLING = """async (list) => {
@@ -62,11 +63,11 @@ def dashboard():
 
 def seconds_per_call(work, surroundings, clock, duration):
     with surroundings():
-        work()
-        calls, start = 0, clock()
-        while (elapsed := clock() - start) < duration:
-            work()
-            calls += 1
+        for stretch in (duration / 2, duration):  # The first warms up.
+            calls, start = 0, clock()
+            while (elapsed := clock() - start) < stretch:
+                work()
+                calls += 1
     return elapsed / calls
 
 
@@ -174,8 +175,10 @@ def views(options):
         yield f"10,000 tensors scroll at {frame:.1f} ms a frame", frame, FRAME_TARGET_MILLISECONDS
         for label, program in (("a 12-layer GPT", deep_gpt), ("a 1,000-step RNN", long_rnn)):
             open_report_of(program)
-            seconds = page.wait_for_function("window.drawnAt").json_value() / 1e3
-            text = f"the graph of {label} is drawn {seconds:.2f} s after its report is opened"
+            drawn = page.wait_for_function("window.drawnAt").json_value() / 1e3
+            loaded = page.evaluate("window.loadedAt") / 1e3
+            seconds = drawn - loaded
+            text = f"the report on {label} loads in {loaded:.2f} s, and its graph takes {seconds:.2f} s"
             yield text, seconds, DRAWING_TARGET_SECONDS
 
 

@@ -87,7 +87,8 @@ def _host_memory(key: CopyKey) -> str | None:
 
 def _since(now: Mapping[Key, Total], before: Mapping[Key, Total]) -> list[tuple[Key, Json]]:
     """What each row has gained, the slowest first."""
-    rows, nothing = [], Total()
+    rows: list[tuple[Key, Json]] = []
+    nothing = Total()
     for key, total in now.items():
         earlier = before.get(key, nothing)
         if total.count > earlier.count:
