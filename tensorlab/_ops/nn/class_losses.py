@@ -13,6 +13,7 @@ from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._ops.nn.checks import check_floating, check_same_dtype, shape_of
 from tensorlab._ops.nn.reduction import reduced, reduction_of
 from tensorlab._ops.nn.softmaxes import log_softmax
+from tensorlab._ops.nn.variants import variant
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -154,6 +155,11 @@ class NllLossBackward(Primitive):
         return apply(NllLoss, grad, target, weight, reduction, ignore_index)[0]
 
 
+def _nll_for(input: Tensor) -> type[Primitive]:
+    spatial = len(shape_of(input, "nll_loss")) > 2
+    return variant(NllLoss, "nll_loss2d", "NllLoss2D") if spatial else NllLoss
+
+
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -165,7 +171,7 @@ def nll_loss(
 ) -> Tensor:
     """Minus the log-probability that `input`, of shape (N, C, ...), gives each target class."""
     reduction = reduction_of(reduction, size_average, reduce)
-    return apply(NllLoss, input, target, weight, reduction, ignore_index)[0]
+    return apply(_nll_for(input), input, target, weight, reduction, ignore_index)[0]
 
 
 def cross_entropy(
@@ -196,7 +202,7 @@ def cross_entropy(
         if label_smoothing:
             target = target * (1 - label_smoothing) + label_smoothing / shape[dim]
         return reduced(-(_weighted(log_probs, weight) * target).sum(dim), reduction)
-    loss, total_weight = apply(NllLoss, log_probs, target, weight, reduction, ignore_index)
+    loss, total_weight = apply(_nll_for(input), log_probs, target, weight, reduction, ignore_index)
     if not label_smoothing:
         return loss
     uniform = -_weighted(log_probs, weight).sum(dim)
