@@ -61,6 +61,7 @@ def held_by(function, *shapes):
 def test_what_is_held_for_backward(gpus):
     floats, heads = 4 * 128 * 128, (1, 2, 512, 16)
     assert held_by(F.dropout, (128, 128)) == floats + floats // 4
+    assert held_by(lambda x: F.leaky_relu_(x + 1), (128, 128)) == floats
     assert held_by(lambda x: x.softmax(1), (128, 128)) == floats
     assert held_by(lambda x: F.layer_norm(x, (128,)), (128, 128)) == floats + 2 * 4 * 128
     assert held_by(lambda x: F.max_pool2d(x, 2), (1, 1, 256, 256)) == 3 * floats
@@ -110,10 +111,10 @@ def test_nodes_have_pytorchs_names(call):
     assert ours == theirs
 
 
-@pytest.mark.parametrize(
-    "name",
-    "relu relu6 elu selu celu leaky_relu rrelu silu mish hardtanh hardswish hardsigmoid dropout".split(),
-)
+WRITERS = "relu relu6 elu selu celu leaky_relu rrelu silu mish hardtanh hardswish hardsigmoid"
+
+
+@pytest.mark.parametrize("name", [*WRITERS.split(), "dropout"])
 def test_in_place_forms_write_to_their_input_and_keep_its_gradient(name):
     def run(lib):
         lib.manual_seed(0)

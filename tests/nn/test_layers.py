@@ -60,8 +60,8 @@ def one_index_a_window(n):
 
 
 PLAIN = """CELU ELU GELU GLU Hardshrink Hardsigmoid Hardswish Hardtanh Identity LeakyReLU LogSigmoid
-Mish PReLU ReLU ReLU6 SELU SiLU Sigmoid Softplus Softshrink Softsign Softmax2d Tanh Tanhshrink Flatten
-Dropout Dropout1d Dropout2d AlphaDropout FeatureAlphaDropout"""
+Mish PReLU ReLU ReLU6 SELU SiLU Sigmoid Softplus Softshrink Softsign Softmax2d Tanh Tanhshrink
+Flatten Dropout Dropout1d Dropout2d AlphaDropout FeatureAlphaDropout"""
 PAIRWISE = "L1Loss MSELoss SmoothL1Loss HuberLoss KLDivLoss PoissonNLLLoss CosineSimilarity"
 
 
@@ -100,6 +100,7 @@ LAYERS = [
     Layer("FractionalMaxPool3d", 2, 2)(VOLUME),
     Layer("BatchNorm1d", 6, momentum=None, bias=False)(ROWS),
     Layer("BatchNorm1d", 6, affine=False, track_running_stats=False)(ROWS),
+    Layer("SyncBatchNorm", 4)(IMAGE),
     Layer("InstanceNorm1d", 4)(ROWS),
     Layer("LayerNorm", (4, 6))(LINE),
     Layer("RMSNorm", 6)(LINE),

@@ -166,9 +166,10 @@ def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> t
         numbers = input.new_ones(len(input), dtype=dtypes.int64).cumsum(0) - 1
         return numbers.unsqueeze(1).expand(input.shape).flatten(), len(input)
     if input.ndim != 1 or offsets is None or offsets.ndim != 1:
+        given = "no" if offsets is None else f"{offsets.ndim}D"
         raise ValueError(
             "embedding_bag takes either a 2D input and no offsets, or a 1D input and 1D offsets; "
-            f"got a {input.ndim}D input and {'no' if offsets is None else f'{offsets.ndim}D'} offsets"
+            f"got a {input.ndim}D input and {given} offsets"
         )
     if not len(offsets):
         return input.new_zeros(len(input), dtype=dtypes.int64), 0

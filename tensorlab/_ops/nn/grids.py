@@ -62,7 +62,7 @@ def grid_sample(
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
 ) -> Tensor:
-    """Read an input (N, C, H, W) at the points (x, y) of a grid (N, h, w, 2); or likewise in 3-D."""
+    """Read an input (N, C, H, W) at the points (x, y) of a grid (N, h, w, 2); likewise in 3-D."""
     if mode not in _MODES or padding_mode not in _PADDINGS:
         raise ValueError(
             f"grid_sample: expected a mode among {_MODES} and a padding_mode among {_PADDINGS}, "

@@ -8,7 +8,7 @@ from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base.dtypes import FLOATING, INTEGRAL, finfo
 from tensorlab._core.operands import as_number, expect_tensor
 from tensorlab._core.pointwise import pointwise
-from tensorlab._core.writes import in_place
+from tensorlab._core.writes import apply_into, in_place
 from tensorlab._ops.nn.activations import Activation
 from tensorlab._ops.nn.checks import check_same_dtype, shape_of
 from tensorlab._ops.nn.fused import fused
@@ -38,6 +38,17 @@ class LeakyRelu(Activation):
         return fused(LeakyReluBackward, grad, a, slope)
 
 
+class LeakyReluInPlace(LeakyRelu):
+    """With a positive slope the result has the input's sign, so the input need not be copied."""
+
+    name = LeakyRelu.name
+    node_name = "LeakyReluBackward1"
+
+    @staticmethod
+    def grad_a(grad: Tensor, result: Tensor, slope: float) -> Tensor:
+        return fused(LeakyReluBackward, grad, result, slope)
+
+
 class LeakyReluBackward(Activation):
     @staticmethod
     def forward(xp: ArrayModule, grad: Array, a: Array, slope: float) -> Array:
@@ -51,7 +62,11 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return pointwise(LeakyRelu, input, float(negative_slope))
 
 
-leaky_relu_ = in_place(leaky_relu, LeakyRelu)
+def leaky_relu_(input: Tensor, negative_slope: float = 0.01) -> Tensor:
+    """`leaky_relu`, written into its first argument."""
+    expect_tensor(input, "leaky_relu_")
+    op = LeakyReluInPlace if negative_slope >= 0 else LeakyRelu
+    return apply_into(input, op, input, float(negative_slope))
 
 
 class Prelu(Activation):

@@ -80,7 +80,7 @@ def _result_specs(
     check_floating(op, input)
     wide = gates * size
     expected = [(batch, size)] * len(states) + [(wide, features), (wide, size), (wide,), (wide,)]
-    names = ["h", "c"][: len(states)] + ["weight_ih", "weight_hh", "bias_ih", "bias_hh"]
+    names = [*"hc"[: len(states)], "weight_ih", "weight_hh", "bias_ih", "bias_hh"]
     for name, given, shape in zip(names, (*states, *weights), expected, strict=True):
         if given is not None and given._data.shape != shape:
             raise RuntimeError(

@@ -158,6 +158,7 @@ from tensorlab.nn.modules.rnn import (
     RNNCellBase,
 )
 from tensorlab.nn.modules.sparse import Embedding, EmbeddingBag
+from tensorlab.nn.modules.sync_batchnorm import SyncBatchNorm
 from tensorlab.nn.modules.transformer import (
     Transformer,
     TransformerDecoder,
@@ -308,6 +309,7 @@ __all__ = [
     "Softplus",
     "Softshrink",
     "Softsign",
+    "SyncBatchNorm",
     "Tanh",
     "Tanhshrink",
     "Threshold",

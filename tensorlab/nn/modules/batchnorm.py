@@ -85,6 +85,10 @@ class _NormBase(Module):
 
 
 class _BatchNorm(_NormBase):
+    def _normalise(self, input: Tensor, mean: Any, var: Any, momentum: float) -> Tensor:
+        by_batch = self.training or mean is None
+        return F.batch_norm(input, mean, var, self.weight, self.bias, by_batch, momentum, self.eps)
+
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
         mean, var, momentum = self.running_mean, self.running_var, self.momentum or 0.0
@@ -94,8 +98,7 @@ class _BatchNorm(_NormBase):
             self.num_batches_tracked.add_(1)
             if self.momentum is None:
                 momentum = 1 / float(self.num_batches_tracked)
-        by_batch = self.training or mean is None
-        return F.batch_norm(input, mean, var, self.weight, self.bias, by_batch, momentum, self.eps)
+        return self._normalise(input, mean, var, momentum)
 
 
 class BatchNorm1d(_BatchNorm):

@@ -80,7 +80,8 @@ class _Lazy(Module):
         setattr(self, self._size_name, size)
         self._sizing.remove()
         del self._sizing
-        self.__class__ = next(kind for kind in type(self).__mro__ if not issubclass(kind, _Lazy))
+        usual: Any = next(kind for kind in type(self).__mro__ if not issubclass(kind, _Lazy))
+        self.__class__ = usual
 
     def _before_first_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._grow(self._size_in(args[0] if args else kwargs["input"]))

@@ -66,7 +66,8 @@ class _Derived:
 
     @classmethod
     def remove(cls, module: Layer, name: str) -> Layer:
-        for key, hook in list(module._forward_pre_hooks.items()):
+        for key, entry in list(module._forward_pre_hooks.items()):
+            hook = entry.function
             if isinstance(hook, cls) and hook.name == name:
                 weight = hook.compute(module, False).detach()
                 for suffix in ("", *cls.suffixes):

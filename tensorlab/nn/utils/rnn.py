@@ -129,7 +129,8 @@ def pack_padded_sequence(
             "`lengths` array must be sorted in decreasing order when `enforce_sorted` is True. "
             "Pass enforce_sorted=False to have it sorted."
         )
-    pieces, batch_sizes = [], []
+    pieces: list[Tensor] = []
+    batch_sizes: list[int] = []
     for ended, length in enumerate(sorted(counts)):
         if length > len(batch_sizes):
             pieces.append(input[len(batch_sizes) : length, : len(counts) - ended].flatten(0, 1))

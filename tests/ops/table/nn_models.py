@@ -1,3 +1,5 @@
+import importlib
+
 import numpy as np
 
 from tests.ops.table.case import Case, Fixed, T
@@ -20,9 +22,8 @@ def with_running_statistics(name, training):
 
 def attention(lib, *args, **kwargs):
     """PyTorch's fused kernel has no second derivative, and so is asked for its plain one."""
-    if lib.__name__ != "torch":
-        return lib.nn.functional.scaled_dot_product_attention(*args, **kwargs)
-    with lib.nn.attention.sdpa_kernel(lib.nn.attention.SDPBackend.MATH):
+    switches = importlib.import_module(f"{lib.__name__}.nn.attention")
+    with switches.sdpa_kernel(switches.SDPBackend.MATH):
         return lib.nn.functional.scaled_dot_product_attention(*args, **kwargs)
 
 
@@ -58,7 +59,7 @@ def renormalised(lib, indices, weight):
 CASES = [
     F("layer_norm", T(2, 3, 4), (4,), T(4), T(4)),
     F("layer_norm", T(2, 3, 4), (3, 4)),
-    Case("native_layer_norm", T(3, 4), (4,), None, T(4), 1e-3, **SINGLE),
+    Case("native_layer_norm", T(3, 4), (4,), T(4), None, 1e-3, **SINGLE),
     F("rms_norm", T(2, 3, 4), (4,), T(4), dtypes=("float32", "bfloat16", "complex64")),
     F("group_norm", T(2, 4, 3, 2), 2, T(4), T(4)),
     Case("native_group_norm", T(2, 4, 3), T(4), T(4), 2, 4, 3, 2, 1e-5, grads=1, **SINGLE),
