@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tensorlab._backends.streams import Marker
     from tensorlab._tensor import Tensor
 
-_REST = 100  # Times as long as a sample took.
+_REST = 200  # Times as long as a sample took.
 
 
 class NormSampler:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 _CHECKSUM_BYTES = 1 << 22
 
 next_id = itertools.count(1).__next__
+_new_tuple = tuple.__new__  # Skips the Python code of a NamedTuple's constructor.
 
 
 class Contents(NamedTuple):
@@ -102,10 +103,12 @@ def saved_by(node: Node) -> tuple[Saved, ...]:
     for saved in node._saved_tensors():
         if saved.tensor is not None:
             storage = saved.tensor._storage
-            note = note_on(storage)
-            if note.role != "parameter":
-                found[note.id] = storage.owner.nbytes
-    return tuple(map(Saved._make, found.items())) if found else ()
+            note = getattr(storage, "note", None)
+            if type(note) is tuple:
+                found[note[0]] = _new_tuple(Saved, (note[0], storage.owner.nbytes))
+            elif (note := note_on(storage)).role != "parameter":
+                found[note.id] = _new_tuple(Saved, (note.id, storage.owner.nbytes))
+    return tuple(found.values())
 
 
 def describe_node(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
@@ -36,6 +37,8 @@ def is_on_host(tensor: Tensor) -> bool:
 def worst_value(tensor: Tensor) -> Literal["NaN", "inf"] | None:
     data, backend = tensor._data, tensor._storage.backend
     if tensor._dtype._kind < FLOATING or type(data) is Hollow:
+        return None
+    if data.size == 1 and is_on_host(tensor) and cmath.isfinite(data.item()):
         return None
     return backend.call(_worst_value, backend.xp, data)
 

@@ -281,7 +281,10 @@ def node_made(node: Node, results: Sequence[Tensor]) -> None:
         return
     if not results and is_parameter(output):
         take_role(output, "parameter")
-    _announce(node, output._storage.backend.label, output._data.shape, thread.scopes, user_site(3))
+    note = getattr(output._storage, "note", None)
+    is_new = type(note) is tuple and output._view is None and hasattr(node, "_plan")
+    site = note[2] if note and is_new else user_site(3)  # Its kernel has just looked.
+    _announce(node, output._storage.backend.label, output._data.shape, thread.scopes, site)
     if thread.has_broadcast and results and (note := note_on(output._storage)).broadcast:
         bus.emit(replace(note.broadcast, node=node._sequence))
         note.broadcast = None
@@ -431,17 +434,18 @@ def optimizer_step_started(optimizer: Any) -> None:
 
 def optimizer_step_ended(optimizer: Any) -> None:
     """`Optimizer.step` returned."""
-    fed, starved = [], []
+    fed, starved, on_gpu = [], [], False
     for group in optimizer.param_groups:
         for parameter in group["params"]:
             take_role(parameter, "parameter")
+            on_gpu |= parameter._storage.backend.is_gpu
             if parameter._grad is not None:
                 fed.append(id_of(parameter))
                 if wishes.values:
                     _check_stepped(parameter, type(optimizer).__name__)
             elif parameter._leaf is not None and parameter._leaf.requires_grad:
                 starved.append(operand_of(parameter))
-    for state in optimizer.state.values():
+    for state in optimizer.state.values() if on_gpu else ():
         for value in state.values() if isinstance(state, dict) else (state,):
             for each in value if isinstance(value, list) else (value,):
                 if probes.is_tensor(each):

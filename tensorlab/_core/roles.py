@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from tensorlab._base import events
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 def take_role(tensor: Tensor, role: Role) -> None:
     storage = tensor._storage
+    if role == "gradient" and not storage.backend.is_gpu:
+        return  # Only the GPUs' memory is sorted by kind.
     note = note_on(storage)
     if note.role is None:
         note.role = role
@@ -24,7 +27,12 @@ def take_role(tensor: Tensor, role: Role) -> None:
 
 
 def is_parameter(tensor: Tensor) -> bool:
-    return any(kind.__name__ == "Parameter" for kind in type(tensor).__mro__)
+    return _is_parameter_class(type(tensor))
+
+
+@lru_cache(maxsize=64)
+def _is_parameter_class(kind: type) -> bool:
+    return any(base.__name__ == "Parameter" for base in kind.__mro__)
 
 
 def _parts(module: Any) -> Iterator[tuple[str, Any]]:
