@@ -27,7 +27,8 @@ def take_role(tensor: Tensor, role: Role) -> None:
 
 
 def is_parameter(tensor: Tensor) -> bool:
-    return _is_parameter_class(type(tensor))
+    kind: type = type(tensor)
+    return _is_parameter_class(kind)
 
 
 @lru_cache(maxsize=64)
