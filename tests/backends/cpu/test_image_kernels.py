@@ -1,8 +1,10 @@
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from tensorlab._backends.cpu.kernels import convolution
 from tests.support.kernels import assert_like_reference, assert_like_torch, normal
 
 
@@ -91,3 +93,25 @@ def test_batch_norm_and_group_norm(dtype, shape, training):
     arrays = normal(*shape) * 2 + 1, normal(12), normal(12, seed=2)
     uses = f"{'Frozen' * (not training)}BatchNorm BatchNormBackward GroupNorm GroupNormBackward"
     assert_like_torch(call, *arrays, uses=uses, dtype=dtype)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "padding"),
+    [((30, 16, 8, 8), 16, 1), ((3, 21, 17, 15), 150, 0), ((1, 64, 5, 130), 40, (2, 3))],
+)
+def test_three_by_three_convolutions_by_winograd(shape, outputs, padding, threads):
+    arrays = normal(*shape), normal(outputs, shape[1], 3, 3), normal(outputs)
+    direct = mock.Mock(side_effect=AssertionError("the direct kernel ran"))
+    with mock.patch.object(convolution, "weight_gradient", direct):
+        assert_like_torch(
+            lambda t, *tensors: t.conv2d(*tensors, 1, padding), *arrays, uses="Convolution"
+        )
+
+
+def test_convolution_keeps_infinities_and_huge_values_within_their_windows():
+    x, weight = normal(4, 16, 12, 12), abs(normal(16, 16, 3, 3)) + 1
+    x[0, 0, 5, 5], x[1, 3, 2, 7] = 1e30, 1e30
+    for special in (0, np.inf, np.nan):
+        x[2, 1, 6, 6] = special
+        call = lambda t, x, weight: t.conv2d(x, weight, None, 1, 1)  # noqa: E731
+        assert_like_reference(call, x, weight, uses="Convolution", backward=False, atol=1e-4)

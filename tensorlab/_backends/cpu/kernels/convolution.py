@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorlab._backends.cpu.kernels import windows
+from tensorlab._backends.cpu.kernels import windows, winograd
 from tensorlab._backends.cpu.kernels.copies import (
     cast,
     copy_into,
@@ -38,9 +38,9 @@ def _depthwise(
     return windows.windows_of(sizes, axes) if one_each else None
 
 
-def _slide(
-    image: np.ndarray, weight: np.ndarray, bias: Any, axes: tuple[Axis, ...], groups: int
-) -> np.ndarray:
+def _slide(image: np.ndarray, weight: np.ndarray, bias: Any, axes: tuple[Axis, ...]) -> np.ndarray:
+    """The weight is (groups, outputs, channels, *taps), in any layout."""
+    groups = len(weight)
     sizes = tuple(axis.outputs for axis in axes)
     if all(axis.taps == (0,) for axis in axes):  # Pixel by pixel: drop those that it skips.
         picked = image[(..., *(slice(None, None, axis.stride) for axis in axes))]
@@ -49,11 +49,13 @@ def _slide(
             pixels = math.prod(sizes)
             if groups == 1 and (pixels >= 256 or pixels % 32 == 0):
                 columns = dense(image).reshape(len(image), -1, pixels)
-                matrix = weight.reshape(weight.shape[:2])
+                matrix = weight.reshape(weight.shape[1:3])
                 shift = None if bias is None else np.repeat(bias[:, None], pixels, 1)
                 out = product(np.broadcast_to(matrix, (len(image), *matrix.shape)), columns, shift)
                 return out.reshape(*out.shape[:2], *sizes)
-    return correlate(image, weight, bias, axes, groups)
+    if groups == 1 and (out := winograd.correlate(image, weight[0], bias, axes)) is not None:
+        return out
+    return correlate(image, weight, bias, axes)
 
 
 def _narrow(
@@ -62,7 +64,7 @@ def _narrow(
     axes = axes_of(window, sizes)
     if table := _depthwise(weight, groups, image.shape[2:], axes):
         return windows.weighted_sums(image, table, dense(weight), bias)
-    return _slide(image, weight, bias, axes, groups)
+    return _slide(image, weight.reshape(groups, -1, *weight.shape[1:]), bias, axes)
 
 
 def _phases(size: int, kernel: int, stride: int, pad: int, gap: int) -> list[Any]:
@@ -92,8 +94,7 @@ def _widen(
         out = (empty if covered else zeros)((len(image), channels, *sizes), image.dtype)
     for phase in itertools.product(*phases):
         pixels, taps, axes = zip(*phase, strict=True)
-        part = dense(turned[(..., *taps)])
-        result = _slide(image, part.reshape(channels, *part.shape[2:]), None, axes, groups)
+        result = _slide(image, turned[(..., *taps)], None, axes)
         if out is None:
             return result
         copy_into(out[(..., *pixels)], result)
@@ -146,6 +147,8 @@ def convolution_backward(
         axes = axes_of(window, narrow.shape[2:])
         if table := _depthwise(weight, groups, source.shape[2:], axes):
             grads.append(windows.tap_sums(source, narrow, table).reshape(weight.shape))
+        elif groups == 1 and (found := winograd.weight_gradient(source, narrow, axes)) is not None:
+            grads.append(found)
         else:
             grads.append(weight_gradient(source, narrow, axes, groups))
     if wants[0] and output_padding is None:

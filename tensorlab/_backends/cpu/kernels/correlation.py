@@ -130,27 +130,51 @@ def _correlate(
         tiles.transpose(target, pixels, block, width, count, smaller(outputs - channel, width))
 
 
-def pack_transposed(weights: np.ndarray, groups: int = 1) -> np.ndarray:
-    """Panels of each group's transposed rows."""
-    outputs, depth = len(weights) // groups, weights[0].size
-    panels = empty((groups, tiles.padded(outputs, weights.dtype), depth), weights.dtype)
-    _pack_weights(tasks_for(panels.size), panels, dense(weights), groups, outputs, depth)
+@Kernel
+def _gather_weights(
+    task: Task, panels: Pointer, weights: Pointer, offsets: Pointer, *sizes: Value
+) -> None:
+    groups, outputs, depth, group_step, output_step = sizes
+    width = tiles.panel_width(panels.element)
+    across = ceil_div(outputs, width)
+    for panel in loop(*task.share(groups * across)):
+        first, source = panel % across * width, weights + panel // across * group_step
+        # The padding repeats the last column.
+        columns = [source + smaller(first + j, outputs - 1) * output_step for j in range(width)]
+        for k in loop(depth):
+            offset, target = offsets[k], panels + (panel * depth + k) * width
+            for j, column in enumerate(columns):
+                target[j] = column[offset]
+
+
+@functools.lru_cache(maxsize=128)
+def _element_offsets(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> np.ndarray:
+    return np.array(strides) // size @ np.indices(shape).reshape(len(shape), -1)
+
+
+def pack_transposed(weights: np.ndarray) -> np.ndarray:
+    """Panels for weights (groups, outputs, ...) of any layout, with a column for each output."""
+    groups, outputs, *rest = weights.shape
+    sizes, size = (groups, outputs, math.prod(rest)), weights.itemsize
+    panels = empty((groups, tiles.padded(outputs, weights.dtype), sizes[2]), weights.dtype)
+    if weights.flags.c_contiguous:
+        _pack_weights(tasks_for(panels.size), panels, weights, *sizes)
+    else:
+        offsets = _element_offsets(weights.shape[2:], weights.strides[2:], size)
+        steps = [stride // size for stride in weights.strides[:2]]
+        _gather_weights(tasks_for(2 * panels.size), panels, weights, offsets, *sizes, *steps)
     return panels
 
 
 def correlate(
-    image: np.ndarray,
-    weights: np.ndarray,
-    bias: np.ndarray | None,
-    axes: tuple[Axis, ...],
-    groups: int,
+    image: np.ndarray, weights: np.ndarray, bias: np.ndarray | None, axes: tuple[Axis, ...]
 ) -> np.ndarray:
-    """Slide `weights`, of shape (outputs, channels in a group, *taps), over a batch of images."""
+    """Slide `weights`, of shape (groups, outputs, channels, *taps), over a batch of images."""
     image, before = _padded(image, axes)
-    batch, outputs, channels = len(image), len(weights) // groups, weights.shape[1]
+    batch, (groups, outputs, channels) = len(image), weights.shape[:3]
     pixels, taps = _offsets(channels, image.shape[2:], before, axes)
-    panels = pack_transposed(weights, groups)
-    out = empty((batch, len(weights), *(axis.outputs for axis in axes)), image.dtype)
+    panels = pack_transposed(weights)
+    out = empty((batch, groups * outputs, *(axis.outputs for axis in axes)), image.dtype)
     sizes = (batch, groups, channels * math.prod(image.shape[2:]), outputs, pixels.size, taps.size)
     _correlate(tasks_for(out.size * taps.size // 8), out, image, panels, bias, pixels, taps, *sizes)
     return out

@@ -152,7 +152,7 @@ def _forward(
     cells = empty(output.shape, element) if kind == "lstm" else None
     gates = empty((steps, batch, 4 * size), element) if kind == "gru" else projected
     tasks, bias = _tasks(batch, w_hh), np.zeros(len(w_hh), element) if b_hh is None else b_hh
-    arrays = (pack_transposed(w_hh), bias, projected, h0, c0, output, gates, cells)
+    arrays = (pack_transposed(w_hh[None]), bias, projected, h0, c0, output, gates, cells)
     scratch = -(-batch // tasks) * len(w_hh) * element.itemsize
     _unroll(tasks, kind, *arrays, steps, batch, size, -1 if reverse else 1, scratch=scratch)
     last = 0 if reverse else -1
@@ -176,7 +176,7 @@ def _backward(
     via_state = empty(via_input.shape, element) if kind == "gru" else via_input
     arrays = (via_input, via_state, *(*of_states, None)[:2], given, h0, c0, output, gates, cells)
     sizes = (steps, batch, size, -1 if reverse else 1)
-    _unroll_backward(_tasks(batch, w_hh), kind, pack_transposed(dense(w_hh.T)), *arrays, *sizes)
+    _unroll_backward(_tasks(batch, w_hh), kind, pack_transposed(w_hh.T[None]), *arrays, *sizes)
     del given, arrays
 
     def of_recurrent_weights() -> np.ndarray:

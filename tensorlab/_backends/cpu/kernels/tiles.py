@@ -33,6 +33,7 @@ FEW_ROWS = 3  # Up to here, packing the right operand costs more than it saves.
 _STREAMS = 8  # Rows of a large operand that are read side by side.
 _BLOCK_DEPTH = 256
 _BLOCK_ROW_BYTES = 1024
+_STRIPS, _STRIP_SIZE = 8, _BLOCK_DEPTH * TILE_ROWS + 16
 SCRATCH_BYTES = _BLOCK_DEPTH * _BLOCK_ROW_BYTES  # What `multiply` needs.
 
 
@@ -65,6 +66,10 @@ class Matrix:
     def row(self, index: Index) -> Pointer:
         return (self.data + index * self.row_step).stepping(self.column_step)
 
+    def vector(self, row: Index, column: Index) -> Value:
+        """The contiguous elements that start at this place."""
+        return self.data[Span(row * self.row_step + column * self.column_step)]
+
     def starting(self, row: Index, column: Index = 0) -> Matrix:
         start = self.data + (row * self.row_step + column * self.column_step)
         return Matrix(start, self.row_step, self.column_step)
@@ -81,18 +86,18 @@ def transpose(
     target: Pointer, target_step: Value, source: Pointer, step: Value, rows: Value, columns: Value
 ) -> None:
     """`target[j * target_step + i] = source[i * step + j]`, for `i < rows` and `j < columns`."""
-    for top in loop(0, rows, LANES):
-        for left in loop(0, columns, LANES):
-            corner = target + (left * target_step + top)
-            for whole in cases((top + LANES <= rows) & (left + LANES <= columns)):
-                if whole:
-                    square = [source[Span((top + i) * step + left)] for i in range(LANES)]
-                    for j, column in enumerate(transposed(square)):
-                        corner[Span(j * target_step)] = column
-                else:
-                    for i in loop(smaller(rows - top, LANES)):
-                        for j in loop(smaller(columns - left, LANES)):
-                            corner[j * target_step + i] = source[(top + i) * step + left + j]
+    for whole in cases((rows >= LANES) & (columns >= LANES)):
+        if not whole:
+            for i in loop(rows):
+                for j in loop(columns):
+                    target[j * target_step + i] = source[i * step + j]
+            continue
+        for next_top in loop(0, rows, LANES):
+            for next_left in loop(0, columns, LANES):  # The last squares overlap their neighbours.
+                top, left = smaller(next_top, rows - LANES), smaller(next_left, columns - LANES)
+                square = [source[Span((top + i) * step + left)] for i in range(LANES)]
+                for j, column in enumerate(transposed(square)):
+                    target[Span((left + j) * target_step + top)] = column
 
 
 @routine
@@ -172,18 +177,16 @@ def _multiply_packed(
 ) -> None:
     width = panel_width(panels.element)
     adds = addend_step >= 0
-    strip = Pointer.on_stack(a.element, _BLOCK_DEPTH * LANES)
+    strips = Pointer.on_stack(a.element, _STRIPS * _STRIP_SIZE)
     # A transposed operand has a cache line for every step of the depth, and those may all collide.
-    copies = (row_step == 1) & (column_step > LANES) & (depth <= _BLOCK_DEPTH) & (count > width)
+    copies = (row_step == 1) & (column_step % 64 == 0) & (depth <= _BLOCK_DEPTH) & (count > width)
     for top in loop(0, height, TILE_ROWS):
-        rows = smaller(height - top, TILE_ROWS)
+        rows, strip = smaller(height - top, TILE_ROWS), top // TILE_ROWS % _STRIPS
         source = a + top * row_step
-        with when(copies):
-            mask = Span.upto(0, rows).mask
-            for k in loop(depth):
-                strip[Span(k * LANES)] = source[Span(k * column_step, mask)]
-        source = Pointer.either(copies, strip, source)
-        step = where(copies, LANES, column_step)
+        with when(copies & (strip == 0)):
+            _copy_strips(strips, Matrix(source, column_step), height - top, depth)
+        source = Pointer.either(copies, strips + strip * _STRIP_SIZE, source)
+        step = where(copies, TILE_ROWS, column_step)
         lines = [source + smaller(i, rows - 1) * row_step for i in range(TILE_ROWS)]
         for left in loop(0, count, width):
             corner, extra = c + (top * c_step + left), addend + (top * addend_step + left)
@@ -197,6 +200,16 @@ def _multiply_packed(
             )
             tile = Matrix(corner, c_step), Matrix(extra, addend_step)
             _store_tile(*tile, sums, rows, count - left, alpha, adds)
+
+
+def _copy_strips(strips: Pointer, columns: Matrix, height: Value, depth: Value) -> None:
+    """Each store spills into the next step's place, which is written afterwards."""
+    chosen = [Span.upto(strip * TILE_ROWS, height) for strip in range(_STRIPS)]
+    for k in loop(depth):
+        for line in range(0, _STRIPS * TILE_ROWS + 16, 16):
+            columns.row(k + 12).prefetch(line)
+        for strip, at in enumerate(chosen):
+            strips[Span(strip * _STRIP_SIZE + k * TILE_ROWS)] = columns.row(k)[at]
 
 
 def _store_tile(
