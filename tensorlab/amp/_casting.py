@@ -37,8 +37,8 @@ class Caster:
         self.dtypes = dtypes
 
     def __call__(self, op: type[Primitive], args: tuple[Any, ...]) -> Any:
-        name = op.__name__
         for kind in self.dtypes:
+            name = op.name if op.name in POLICIES[kind] else op.__name__
             if name in POLICIES[kind] and (target := self._target(kind, name, args)):
                 if POLICIES[kind][name] is not Policy.FLOAT32_RESULT:
                     args = cast(args, kind, target)

@@ -182,7 +182,8 @@ def test_other_draws_have_pytorchs_moments_and_mean_gradient(name):
 
 ALIKE = """
     Normal Laplace Cauchy Gumbel Uniform Exponential Gamma Beta Dirichlet Bernoulli Geometric
-    Binomial Poisson Categorical OneHotCategorical LogNormal Pareto InverseGamma HalfNormal Independent
+    Binomial Poisson Categorical OneHotCategorical LogNormal Pareto InverseGamma HalfNormal
+    Independent
 """
 PAIRS = [(name, name) for name in ALIKE.split()]
 PAIRS += [

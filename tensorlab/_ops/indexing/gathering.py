@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tensorlab._backends.array_module import Array, ArrayModule, Index
 from tensorlab._base import dtypes
 from tensorlab._base.shapes import Shape, broadcast, wrap_dim
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import Number, Operand, expect_tensor
 from tensorlab._core.primitive import Primitive, Spec
@@ -254,6 +255,7 @@ def scatter_(
 
 @with_out
 @tensor_op
+@cast_whole
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`scatter` that adds, counting repeated indices."""
     return _scatter(False, input, dim, index, src, "add")

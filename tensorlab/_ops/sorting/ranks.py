@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base.dtypes import float32, float64
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import settle_devices
 from tensorlab._core.primitive import Primitive, Spec
@@ -205,6 +206,7 @@ def _quantile(
 
 @with_out
 @tensor_op
+@cast_whole
 def quantile(
     input: Tensor,
     q: float | Tensor,
@@ -219,6 +221,7 @@ def quantile(
 
 @with_out
 @tensor_op
+@cast_whole
 def nanquantile(
     input: Tensor,
     q: float | Tensor,
