@@ -4,6 +4,7 @@ Use it as `import tensorlab as torch`.
 """
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
 
 from tensorlab import _lazy
 from tensorlab._names import *
@@ -20,6 +21,30 @@ from tensorlab._ops.sorting import *
 
 __version__ = "0.1.0"
 
-if not _TYPE_CHECKING:
+if _TYPE_CHECKING:  # What `_lazy` loads, spelt out for editors.
+    from tensorlab import amp as amp
+    from tensorlab import autograd as autograd
+    from tensorlab import backends as backends
+    from tensorlab import cpu as cpu
+    from tensorlab import cuda as cuda
+    from tensorlab import distributed as distributed
+    from tensorlab import distributions as distributions
+    from tensorlab import fft as fft
+    from tensorlab import lab as lab
+    from tensorlab import linalg as linalg
+    from tensorlab import nn as nn
+    from tensorlab import optim as optim
+    from tensorlab import random as random
+    from tensorlab import special as special
+    from tensorlab import testing as testing
+    from tensorlab import utils as utils
+    from tensorlab._compile import compile as compile
+    from tensorlab.amp import autocast as autocast
+    from tensorlab.serialization import load as load
+    from tensorlab.serialization import save as save
+
+    def __getattr__(name: str) -> _Any: ...
+
+else:
     __getattr__ = _lazy.load
     __dir__ = _lazy.names

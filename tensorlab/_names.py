@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import builtins
+import functools
+from collections.abc import Callable
 from math import e, inf, nan, pi
 from typing import Any, TypeGuard
 
@@ -39,6 +40,9 @@ from tensorlab._base.layouts import (
     layout,
     memory_format,
     preserve_format,
+    sparse_coo,
+    sparse_csc,
+    sparse_csr,
     strided,
 )
 from tensorlab._base.shapes import Size
@@ -94,6 +98,7 @@ __all__ = [
     "get_default_device",
     "get_default_dtype",
     "half",
+    "get_device",
     "iinfo",
     "inf",
     "inference_mode",
@@ -106,7 +111,9 @@ __all__ = [
     "is_floating_point",
     "is_grad_enabled",
     "is_inference_mode_enabled",
+    "is_inference",
     "is_nonzero",
+    "is_signed",
     "is_tensor",
     "layout",
     "long",
@@ -124,6 +131,9 @@ __all__ = [
     "set_grad_enabled",
     "set_printoptions",
     "short",
+    "sparse_coo",
+    "sparse_csc",
+    "sparse_csr",
     "strided",
     "uint16",
     "uint32",
@@ -159,25 +169,21 @@ def is_tensor(obj: Any) -> TypeGuard[Tensor]:
     return isinstance(obj, Tensor)
 
 
-def is_floating_point(input: Tensor) -> builtins.bool:
-    """Whether a tensor's dtype is a real floating one."""
-    expect_tensor(input, "is_floating_point")
-    return input.is_floating_point()
+def _as_function(name: str) -> Callable[[Tensor], Any]:
+    method = getattr(Tensor, name)
+
+    @functools.wraps(method)
+    def function(input: Tensor) -> Any:
+        expect_tensor(input, name)
+        return method(input)
+
+    return function
 
 
-def is_complex(input: Tensor) -> builtins.bool:
-    """Whether a tensor's dtype is complex."""
-    expect_tensor(input, "is_complex")
-    return input.is_complex()
-
-
-def is_nonzero(input: Tensor) -> builtins.bool:
-    """Whether a tensor's one element is not zero."""
-    expect_tensor(input, "is_nonzero")
-    return builtins.bool(input)
-
-
-def numel(input: Tensor) -> builtins.int:
-    """The number of elements in a tensor."""
-    expect_tensor(input, "numel")
-    return input.numel()
+get_device = _as_function("get_device")
+is_complex = _as_function("is_complex")
+is_floating_point = _as_function("is_floating_point")
+is_inference = _as_function("is_inference")
+is_nonzero = _as_function("is_nonzero")
+is_signed = _as_function("is_signed")
+numel = _as_function("numel")

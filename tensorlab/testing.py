@@ -116,6 +116,6 @@ def _value_mismatch(
     for kind, errors, allowed in (("absolute", absolute, atol), ("relative", relative, rtol)):
         index = tuple(map(int, np.unravel_index(errors.argmax(), errors.shape)))
         lines.append(
-            f"Greatest {kind} difference: {errors[index]} at index {index} (up to {allowed} allowed)"
+            f"Greatest {kind} difference: {errors[index]} at index {index} ({allowed} allowed)"
         )
     return "\n".join(lines)

@@ -31,6 +31,12 @@ channels_last = memory_format("channels_last")
 channels_last_3d = memory_format("channels_last_3d")
 preserve_format = memory_format("preserve_format")
 strided = layout("strided")
+# Only for programs to compare with.
+sparse_coo, sparse_csr, sparse_csc = (
+    layout("sparse_coo"),
+    layout("sparse_csr"),
+    layout("sparse_csc"),
+)
 
 
 def format_order(given: memory_format, ndim: int) -> Order:
@@ -50,4 +56,6 @@ def format_order(given: memory_format, ndim: int) -> Order:
 def check_layout(given: layout | None) -> None:
     """Refuse any `layout=` but the one that there is."""
     if given is not None and given is not strided:
-        raise NotImplementedError(f"tensorlab has only strided tensors, not {given!r}")
+        raise NotImplementedError(
+            f"tensorlab has only strided tensors; {given} is out of scope"
+        )

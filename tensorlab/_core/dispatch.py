@@ -12,7 +12,7 @@ from tensorlab._backends.array_module import Array
 from tensorlab._backends.hollow import Hollow
 from tensorlab._backends.interface import Backend, Work
 from tensorlab._base.bus import bus
-from tensorlab._base.dtypes import is_half
+from tensorlab._base.dtypes import float32, is_half
 from tensorlab._base.errors import OutOfMemoryError
 from tensorlab._base.modes import modes
 from tensorlab._core import reporting
@@ -30,6 +30,8 @@ from tensorlab._core.transfers import wait_for
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
+
+_NO_WORK = Work(0, 0, float32)  # Only a modelled clock needs to know the work.
 
 
 def apply(op: type[Primitive], *args: Any) -> Any:
@@ -81,7 +83,7 @@ def dispatch(op: type[Primitive], args: Sequence[Any], backend: Backend | None =
 def gather(
     op: type[Primitive], args: Sequence[Any], backend: Backend | None
 ) -> tuple[Backend, list[Any], bool, bool]:
-    """The device, the arguments as arrays, whether any may need a gradient, and if all have data."""
+    """The device, the arguments as arrays, if any may need a gradient, and if all have data."""
     arrays, tracked, has_data, mixed = list(args), False, True, False
     for position, arg in enumerate(args):
         if isinstance(arg, TensorBase):
@@ -111,8 +113,10 @@ def rule_of(op: type[Primitive], args: Sequence[Any]) -> Any:
     try:
         return op.rule(*args)
     except AttributeError:
+        required = op.required_tensors(len(args))
         for position in op.positions(op.annotated("Array", "Index", "Mask"), len(args)):
-            if not isinstance(args[position], TensorBase) and args[position] is not None:
+            absent = args[position] is None and position not in required
+            if not isinstance(args[position], TensorBase) and not absent:
                 kind = type(args[position]).__name__
                 raise TypeError(f"{op.name}(): expected a Tensor, got {kind}") from None
         raise
@@ -164,6 +168,18 @@ def finish(
     watched: bool,
 ) -> None:
     """Tell the device's clock and the listeners that a kernel has been launched."""
+    span = backend.end(
+        mark, _work(op, args, results, flops) if backend.simulated else _NO_WORK, watched
+    )
+    if watched:
+        reporting.kernel(op.name, backend, args, results, span)
+    if op.syncs and backend.is_gpu:
+        wait_for(backend, op.name)
+
+
+def _work(
+    op: type[Primitive], args: Sequence[Any], results: Sequence[Tensor], flops: int | None
+) -> Work:
     touched = [each for each in (*args, *results) if isinstance(each, TensorBase)]
     if op.mutates:
         written = (args[position] for position in op.written_positions(len(args)))
@@ -171,11 +187,7 @@ def finish(
     nbytes = sum([min(each._data.nbytes, each._storage.nbytes) for each in touched])
     if flops is None:
         flops = max([each._data.size for each in touched])
-    span = backend.end(mark, Work(flops, nbytes, touched[0]._dtype), watched)
-    if watched:
-        reporting.kernel(op.name, backend, args, results, span)
-    if op.syncs and backend.is_gpu:
-        wait_for(backend, op.name)
+    return Work(flops, nbytes, touched[0]._dtype)
 
 
 def count_write(tensor: Tensor, op: str) -> None:

@@ -45,6 +45,7 @@ class Pointwise(Primitive):
     host_scalars = elementwise = True
 
     promoted: ClassVar[list[int]]
+    required: ClassVar[list[int]]
     quick: ClassVar[dict[dtype, dtype]]  # Operand to result, where `forward` needs no help.
     call: ClassVar[Callable[..., Tensor]]
 
@@ -53,6 +54,7 @@ class Pointwise(Primitive):
         if not hasattr(cls, "forward"):
             return
         cls.promoted = cls.positions(cls.annotated("Array"), len(cls.parameters))
+        cls.required = cls.required_tensors(len(cls.parameters))
         cls.quick = {}
         shares_rule = getattr(cls.rule, "__func__", None) is vars(Pointwise)["rule"].__func__
         if shares_rule and cls.promoted[:1] == [0] and not cls.annotated("Mask"):
@@ -70,7 +72,8 @@ class Pointwise(Primitive):
 
     @classmethod
     def rule(cls, *args: Any) -> Spec:
-        compute = common_dtype([args[at] for at in cls.promoted if args[at] is not None], cls.name)
+        given = [args[at] for at in cls.promoted if args[at] is not None or at in cls.required]
+        compute = common_dtype(given, cls.name)
         if compute._kind not in cls.accepts:
             raise NotImplementedError(f'"{cls.name}" not implemented for {compute}')
         if cls.promotion is Promotion.TO_FLOAT:

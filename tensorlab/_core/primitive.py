@@ -98,6 +98,13 @@ class Primitive:
         return tuple(name for name, hint in pairs if not set(kinds).isdisjoint(hint.split(" | ")))
 
     @classmethod
+    def required_tensors(cls, count: int) -> list[int]:
+        """Which of `count` arguments stand for tensors, and may not be None."""
+        optional = cls.annotated("None")
+        names = [name for name in cls.annotated("Array", "Index", "Mask") if name not in optional]
+        return cls.positions(names, count)
+
+    @classmethod
     def prepare(cls, xp: Any, arrays: list[Any], spec: Spec) -> list[Any]:
         """Adjust the arguments for `forward` or a tuned kernel, if `spec.compute` is set."""
         return arrays

@@ -150,8 +150,13 @@ class PrimitiveNode(Node):
             self._saved = None
 
     def _saved_tensors(self) -> list[Saved]:
-        groups = (each if type(each) is SavedList else [each] for each in self._saved or ())
-        return [item for group in groups for item in group if type(item) is Saved]
+        found = []
+        for each in self._saved or ():
+            if type(each) is Saved:
+                found.append(each)
+            elif type(each) is SavedList:
+                found += [item for item in each if type(item) is Saved]
+        return found
 
 
 def output_specs(results: Sequence[Any]) -> list[Any]:

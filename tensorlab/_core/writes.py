@@ -27,7 +27,7 @@ from tensorlab._core.graph import (
 )
 from tensorlab._core.operands import expect_tensor, settle_devices
 from tensorlab._core.primitive import Primitive, Spec
-from tensorlab._core.tensor_base import TensorBase, alias, allocate, strides_of, take_memory
+from tensorlab._core.tensor_base import TensorBase, alias, strides_of
 from tensorlab._core.tracking import plan_for, track
 from tensorlab._core.views import View
 
@@ -259,12 +259,21 @@ def with_out(function: Function) -> Function:
     @functools.wraps(function)
     def accepting_out(*args: Any, out: Any = None, **kwargs: Any) -> Any:
         result = function(*args, **kwargs)
-        return result if out is None else fill_out(function.__name__, result, out)
+        return result if out is None else fill_out(function.__name__, result, out, args)
 
     return cast("Function", accepting_out)
 
 
-def fill_out(op: str, result: Any, out: Any) -> Any:
+def _overlaps(target: Tensor, values: Sequence[Any]) -> bool:
+    return any(
+        _overlaps(target, each)
+        if isinstance(each, (tuple, list))
+        else isinstance(each, TensorBase) and each._storage is target._storage
+        for each in values
+    )
+
+
+def fill_out(op: str, result: Any, out: Any, inputs: Sequence[Any] = ()) -> Any:
     """Copy a result into `out=`, which is resized to fit, and return that."""
     several = isinstance(result, (tuple, list))
     if several and (not isinstance(out, (tuple, list)) or len(out) != len(result)):
@@ -279,11 +288,18 @@ def fill_out(op: str, result: Any, out: Any) -> Any:
             )
         settle_devices(op, (target, value))
         _check_fits(target, target._data.shape, value._dtype, op)
+        check_writable(target, op, False)
+        if (
+            target._data.shape != value._data.shape
+            and target._data.size
+            and _overlaps(target, inputs)
+        ):
+            raise RuntimeError(
+                f"{op}: unsupported operation: 'out' would have to be resized, and it refers to "
+                "the same memory as an input. Pass another tensor."
+            )
     for value, target in pairs:
-        if target._data.shape != value._data.shape:
-            take_memory(target, allocate(target._storage.backend, value._data.shape, target._dtype))
-            target._view = None
-        target.copy_(value)
+        target.resize_(value._data.shape).copy_(value)
     if not several:
         return out
     return type(result)(*out) if hasattr(result, "_fields") else tuple(out)

@@ -168,7 +168,7 @@ class Walk:
         arrived, waiting = self._arrived, self._waiting
         index = -1
         for edge in edges:
-            index += 1  # noqa: SIM113 - `enumerate` is slower for so few.
+            index += 1
             if edge is None:
                 continue
             node, output, shape, element, backend = edge

@@ -118,6 +118,10 @@ class PlacementMethods:
             args, self._dtype, self.device if device is None else device, **kwargs
         )
 
+    def to_dense(self: Any) -> Tensor:
+        """The tensor itself, since every tensor here is dense."""
+        return self
+
     def untyped_storage(self: Any) -> UntypedStorage:
         """The memory that this tensor and its views share."""
         return UntypedStorage._of(self)

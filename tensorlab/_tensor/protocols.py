@@ -51,6 +51,8 @@ class Protocols:
             )
         return bool(exporting.scalar_of(alias(self), "bool"))
 
+    is_nonzero = __bool__
+
     def __float__(self: Any) -> float:
         return float(_real_scalar(self, "float"))
 

@@ -56,7 +56,7 @@ def gather_object(
 def broadcast_object_list(
     object_list: list[Any], src: int = 0, group: Group = None, device: Any = None
 ) -> None:
-    """Replace every rank's entries with rank `src`'s. `device` changes nothing: the host is used."""
+    """Replace every rank's entries with rank `src`'s. `device` is a hint: the host is used."""
     if not is_outsider(group):
         root = get_group_rank(group, src)
         own = pickle.dumps(object_list) if root == get_rank(group) else None

@@ -167,7 +167,10 @@ def test_modes_as_blocks_and_decorators():
             inner = (x * 2).requires_grad
         yield inner
 
-    assert [(flag, tensorlab.is_grad_enabled()) for flag in steps()] == [(False, True), (True, True)]
+    assert [(flag, tensorlab.is_grad_enabled()) for flag in steps()] == [
+        (False, True),
+        (True, True),
+    ]
     frozen = tensorlab.set_grad_enabled(False)(lambda: x * 2)
     assert tensorlab.is_grad_enabled() and not frozen().requires_grad
 

@@ -19,7 +19,10 @@ ARRAYS = [
     np.arange(2000, dtype="int16"),
     np.zeros((0, 3), "int64"),
     np.zeros(0, "float32"),
-    *(rng.normal(size=shape) for shape in [(7,), (30,), (2, 3, 2), (40, 50), (9, 2, 100), (600, 2)]),
+    *(
+        rng.normal(size=shape)
+        for shape in [(7,), (30,), (2, 3, 2), (40, 50), (9, 2, 100), (600, 2)]
+    ),
 ]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, Self
 
 from tensorlab._base import dtypes
@@ -135,6 +136,12 @@ class Module(_calling.Calling, _state.State):
 
     def bfloat16(self) -> Self:
         return self._floats_to(dtypes.bfloat16)
+
+    def compile(self) -> None:
+        """Fuse this module's calls from now on, as `tensorlab.compile` would."""
+        from tensorlab._compiler import fusing
+
+        self.forward = partial(fusing, self.forward)
 
     def _get_name(self) -> str:
         return self.__class__.__name__

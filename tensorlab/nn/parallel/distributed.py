@@ -69,7 +69,7 @@ class DistributedDataParallel(Module):
             if other != models[0]:
                 raise RuntimeError(
                     f"DistributedDataParallel expects the same model on every rank, but the "
-                    f"parameters of rank {rank} differ from rank 0's in number, shape or requires_grad"
+                    f"parameters of rank {rank} differ from rank 0's in number, shape or freezing"
                 )
 
     def _broadcast(self, tensors: list[Tensor]) -> None:

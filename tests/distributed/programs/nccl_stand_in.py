@@ -14,7 +14,9 @@ calls = []
 
 
 def at(pointer, count, element):
-    return np.frombuffer((ctypes.c_char * (count * element.itemsize)).from_address(pointer), element)
+    return np.frombuffer(
+        (ctypes.c_char * (count * element.itemsize)).from_address(pointer), element
+    )
 
 
 class NcclCommunicator:
@@ -33,7 +35,9 @@ class NcclCommunicator:
         self.ranks.Allgather(at(source, count, element), at(target, 2 * count, element))
 
     def reduceScatter(self, source, target, count, element, op, stream):
-        self.ranks.Reduce_scatter_block(at(source, 2 * count, element), at(target, count, element), op)
+        self.ranks.Reduce_scatter_block(
+            at(source, 2 * count, element), at(target, count, element), op
+        )
 
 
 import cupy  # noqa: E402
