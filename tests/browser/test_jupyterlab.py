@@ -172,3 +172,30 @@ def test_two_notebooks_side_by_side_with_composed_widgets(lab, server):
     lab.page.locator(".jp-OutputArea").get_by_role("button", name="In[3]:1").first.click()
     expect(lab.panel).to_contain_text("left_tensor")
     assert lab.cursor() == [2, 1]
+
+
+@pytest.mark.full
+def test_settings_and_palette_commands(lab, server, request):
+    server.settings.write_text('{"turnOnAtStart": true, "gutterMarks": false}')
+    request.addfinalizer(server.settings.unlink)
+    write_notebook(server.root / "palette.ipynb", [SETUP + 'kept = torch.ones(4, device="cuda:3")'])
+    lab.open("palette.ipynb")
+    expect(lab.notebook.get_by_role("switch", name="tensorlab")).to_be_checked()
+
+    def choose(command, answer):
+        lab.command("apputils:activate-command-palette")
+        lab.page.locator(".lm-CommandPalette-input").fill(command)
+        lab.page.locator(".lm-CommandPalette-item", has_text=command).click()
+        lab.page.locator(".jp-Dialog input").fill(answer)
+        lab.page.locator(".jp-Dialog .jp-mod-accept").click()
+
+    choose("Simulate GPUs", "4xZ9")
+    expect(lab.page.locator(".jp-toast-message")).to_contain_text("Z9")
+    choose("Simulate GPUs", "4xA100")
+    expect(lab.gauge).to_contain_text("cuda:3")
+    lab.run(0)
+    expect(lab.gauge).to_contain_text("512 B")
+    expect(lab.notebook.locator(".tl-mark")).to_have_count(0)
+    choose("Save a tensorlab Report", "saved.html")
+    expect(lab.page.get_by_text("Saved saved.html")).to_be_visible()
+    assert "kept" in (server.root / "saved.html").read_text()

@@ -23,6 +23,7 @@ class Server:
     url: str
     token: str
     root: Path
+    settings: Path  # The extension's.
 
 
 @contextmanager
@@ -37,7 +38,8 @@ def serve(folder):
     notifications = folder / "JUPYTERLAB_SETTINGS_DIR" / "@jupyterlab" / "apputils-extension"
     root, token = folder / "notebooks", secrets.token_hex(16)
     page_config = folder / "JUPYTER_CONFIG_DIR" / "labconfig"
-    for each in (extensions, notifications, page_config, root):
+    settings = folder / "JUPYTERLAB_SETTINGS_DIR" / "tensorlab-jupyterlab" / "plugin.jupyterlab-settings"
+    for each in (extensions, notifications, page_config, settings.parent, root):
         each.mkdir(parents=True)
     # The debugger logs an error whenever a kernel is shut down under it.
     disabled = {"disabledExtensions": {"@jupyterlab/debugger-extension": True}}
@@ -53,7 +55,7 @@ def serve(folder):
     with open(folder / "server.log", "w") as log:
         process = subprocess.Popen(command, env=os.environ | environment, stdout=log, stderr=log)
     try:
-        yield Server(f"http://127.0.0.1:{_port(folder, process)}", token, root)
+        yield Server(f"http://127.0.0.1:{_port(folder, process)}", token, root, settings)
     finally:
         process.terminate()
         process.wait(60)
