@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import TYPE_CHECKING, TypeAlias
 
 from tensorlab._base import dtypes
@@ -166,7 +167,7 @@ def median(
     input: Tensor, dim: int = -1, *, keepdim: bool = False, dtype: _DType = None, mask: _Mask = None
 ) -> Tensor:
     """The lower median of the kept elements."""
-    kept = _kept(input, mask)
+    kept, dim = _kept(input, mask), operator.index(dim)
     if input.is_floating_point():
         return _filled(input, kept, math.nan, dtype).nanmedian(dim, keepdim).values
     if not kept.any(dim).all():

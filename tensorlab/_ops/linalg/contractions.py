@@ -326,4 +326,7 @@ def _chained(
 @with_out
 def chain_matmul(*matrices: Tensor) -> Tensor:
     """`linalg.multi_dot`, under its older name."""
-    return matrices[0].clone() if len(matrices) == 1 else multi_dot(matrices)
+    if len(matrices) != 1:
+        return multi_dot(matrices)
+    expect_tensor(matrices[0], "chain_matmul", "matrices")
+    return matrices[0].clone()
