@@ -3,8 +3,7 @@
 Use it as `import tensorlab as torch`.
 """
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-from typing import Any as _Any
+import typing as _typing
 
 from tensorlab import _lazy
 from tensorlab._names import *
@@ -21,7 +20,7 @@ from tensorlab._ops.sorting import *
 
 __version__ = "0.1.0"
 
-if _TYPE_CHECKING:  # What `_lazy` loads, spelt out for editors.
+if _typing.TYPE_CHECKING:  # What `_lazy` loads, spelt out for editors.
     from tensorlab import amp as amp
     from tensorlab import autograd as autograd
     from tensorlab import backends as backends
@@ -43,7 +42,7 @@ if _TYPE_CHECKING:  # What `_lazy` loads, spelt out for editors.
     from tensorlab.serialization import load as load
     from tensorlab.serialization import save as save
 
-    def __getattr__(name: str) -> _Any: ...
+    def __getattr__(name: str) -> _typing.Any: ...
 
 else:
     __getattr__ = _lazy.load

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
 from typing import Any
 
 _ids = itertools.count()
@@ -40,7 +39,7 @@ class RemovableHandle:
 class Hooks(OrderedDict[int, Any]):
     """Callbacks in the order that they run."""
 
-    def add(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+    def add(self, hook: Any, prepend: bool = False) -> RemovableHandle:
         if not callable(hook):
             raise TypeError(f"a hook must be callable, got {type(hook).__name__}")
         handle = RemovableHandle(self)

@@ -129,7 +129,7 @@ def announce(node: Node, results: Sequence[Tensor]) -> None:
         reporting.node_made(node, results)
 
 
-def edge_of(tensor: Tensor) -> Edge | None:
+def edge_of(tensor: Any) -> Edge | None:
     """Where this tensor's gradient goes, or None if it needs none."""
     view = tensor._view
     if view is not None and view.version != tensor._counter.version:
@@ -157,7 +157,7 @@ def history_of(tensor: Tensor) -> Edge | None:
     return tensor._edge
 
 
-def needs_grad(tensor: Tensor) -> bool:
+def needs_grad(tensor: Any) -> bool:
     if not tensor._tracked:
         return False
     return (tensor._leaf is not None and tensor._leaf.requires_grad) or bool(history_of(tensor))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from tensorlab._base.dtypes import dtype
+from tensorlab._base import dtypes
 from tensorlab._base.shapes import Order, Shape
 
 
@@ -15,10 +15,10 @@ class Spec(NamedTuple):
     """One result of a primitive, worked out with no data."""
 
     shape: Shape | None  # None where only the data can tell, as for `nonzero`.
-    dtype: dtype
+    dtype: dtypes.dtype
     order: Order = None
     flops: int | None = None  # Of the whole call, on its first result. None: one per element.
-    compute: dtype | None = None  # Pointwise only: the dtype that the operands are promoted to.
+    compute: dtypes.dtype | None = None  # Pointwise only: the dtype that the operands are promoted to.
 
 
 class Primitive:

@@ -24,7 +24,7 @@ class Saved:
 
     __slots__ = ("edge", "output", "packed", "tensor", "unpack_hook", "version")
 
-    def __init__(self, tensor: Tensor, output: int | None = None) -> None:
+    def __init__(self, tensor: Any, output: int | None = None) -> None:
         self.version = tensor._counter.version
         if self.version < 0:
             raise RuntimeError(

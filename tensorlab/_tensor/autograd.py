@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
 
 
-class AutogradMethods:
+class AutogradMethods(TensorBase):
     __slots__ = ()
 
     @property

@@ -165,7 +165,7 @@ def unpickle(
         raise RuntimeError(f"this tensor was pickled in format {version}; upgrade tensorlab")
     if values is None:
         return _dressed(hollow(backend_for(where), shape, element, order), *dress)
-    memory = adopt(np.require(values, requirements="WA"), dtypes.uint8, HOST)
+    memory = adopt(np.require(values, requirements=("W", "A")), dtypes.uint8, HOST)
     geometry = Geometry(shape, dense_strides(shape, order), 0, element)
     return _dressed(alias_as(memory, geometry).to(where), *dress)
 

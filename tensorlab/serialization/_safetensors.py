@@ -45,6 +45,6 @@ def read_safetensors(file: IO[bytes], place: Place) -> dict[str, Tensor]:
         if entry["dtype"] not in _CODES:
             raise ValueError(f"{name} has the dtype {entry['dtype']}, which tensorlab lacks")
         element = _CODES[entry["dtype"]]
-        values = np.require(np.frombuffer(entry["data"], element._numpy), requirements="WA")
+        values = np.require(np.frombuffer(entry["data"], element._numpy), requirements=("W", "A"))
         tensors[name] = place(adopt(values.reshape(entry["shape"]), element, HOST), "cpu")
     return tensors

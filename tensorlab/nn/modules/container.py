@@ -62,7 +62,7 @@ class _ModuleSequence(Module):
         self._renumber(modules)
         return self
 
-    def pop(self, key: int | slice) -> Any:
+    def pop(self: Any, key: int | slice) -> Any:
         found = self[key]
         del self[key]
         return found

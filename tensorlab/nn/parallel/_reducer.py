@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -45,7 +45,12 @@ class _Bucket:
 
 class Reducer:
     def __init__(
-        self, named: dict[str, Tensor], group: Any, limit: float, allows_unused: bool, as_view: bool
+        self,
+        named: Mapping[str, Tensor],
+        group: Any,
+        limit: float,
+        allows_unused: bool,
+        as_view: bool,
     ) -> None:
         self.named, self.group, self.allows_unused, self.as_view = (
             named,
