@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 _SUBMODULES = (
+    "accelerator",
     "amp",
     "autograd",
     "backends",
@@ -13,9 +14,12 @@ _SUBMODULES = (
     "distributed",
     "distributions",
     "fft",
+    "jit",
     "lab",
     "linalg",
     "masked",
+    "mps",
+    "multiprocessing",
     "nn",
     "optim",
     "random",
@@ -24,6 +28,8 @@ _SUBMODULES = (
     "special",
     "testing",
     "utils",
+    "version",
+    "xpu",
 )
 _HOMES = {
     "GradScaler": "amp",

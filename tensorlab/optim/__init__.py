@@ -1,6 +1,6 @@
 """Optimizers, and schedules for their learning rates."""
 
-from tensorlab.optim import lr_scheduler
+from tensorlab.optim import lr_scheduler, swa_utils
 from tensorlab.optim.adadelta import Adadelta
 from tensorlab.optim.adagrad import Adagrad
 from tensorlab.optim.adam import Adam, AdamW
@@ -29,4 +29,5 @@ __all__ = [
     "RMSprop",
     "Rprop",
     "lr_scheduler",
+    "swa_utils",
 ]

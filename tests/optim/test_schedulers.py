@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import tensorlab
+from tests.support.oracle import assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # PyTorch's, on the order of steps.
 
@@ -112,3 +113,23 @@ def test_mistakes_are_named():
         schedules.LambdaLR(optimizer, [abs])
     with pytest.raises(TypeError, match="not an Optimizer"):
         schedules.StepLR([], 1)
+
+
+@pytest.mark.parametrize("moving", [False, True])
+def test_weight_averaging(moving):
+    def run(lib):
+        lib.manual_seed(0)
+        swa = lib.optim.swa_utils
+        model = lib.nn.Sequential(lib.nn.Linear(3, 3), lib.nn.BatchNorm1d(3))
+        options = {"multi_avg_fn": swa.get_ema_multi_avg_fn(0.7)} if moving else {}
+        averaged = swa.AveragedModel(model, use_buffers=moving, **options)
+        scheduler = swa.SWALR(lib.optim.SGD(model.parameters(), 0.1), 0.01, 3)
+        for _ in range(5):
+            model(lib.randn(8, 3)).exp().mean().backward()
+            scheduler.optimizer.step()
+            scheduler.step()
+            averaged.update_parameters(model)
+        swa.update_bn([lib.randn(8, 3) for _ in range(3)], averaged)
+        return list(averaged.state_dict().items())
+
+    assert_same(run(tensorlab), run(torch))

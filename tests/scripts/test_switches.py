@@ -1,0 +1,50 @@
+import os
+import signal
+import time
+
+import pytest
+
+import tensorlab
+from tensorlab import multiprocessing
+from tensorlab.version import _AS_PYTORCH
+
+
+def test_hints_are_kept_and_restored():
+    cudnn, cuda = tensorlab.backends.cudnn, tensorlab.backends.cuda
+    with cudnn.flags(benchmark=True), cuda.sdp_kernel(enable_flash=False):
+        assert cudnn.benchmark and not cuda.flash_sdp_enabled()
+    assert not cudnn.benchmark and cuda.flash_sdp_enabled()
+    with pytest.raises(TypeError, match="benchmrak"), cudnn.flags(benchmrak=True):
+        pass
+    with pytest.raises(ValueError, match="highest"):
+        tensorlab.set_float32_matmul_precision("low")
+
+
+def test_the_version_compares_by_release():
+    assert "2.2" < _AS_PYTORCH < "2.100" and (1, 13) <= _AS_PYTORCH == "2.13.0"
+
+
+def test_the_accelerator_is_the_gpu(gpus):
+    assert tensorlab.ones(1, device=tensorlab.accelerator.current_accelerator()).is_cuda
+
+
+@pytest.mark.parametrize(
+    ("failure", "error", "message"),
+    [
+        (lambda: {}["x" * 200_000], "ProcessRaisedException", "KeyError"),
+        (lambda: os._exit(3), "ProcessExitedException", "exit code 3"),
+        (lambda: os.kill(os.getpid(), signal.SIGKILL), "ProcessExitedException", "Killed"),
+    ],
+)
+def test_one_failed_process_ends_the_rest(failure, error, message):
+    running = multiprocessing.spawn(
+        lambda index: failure() if index else time.sleep(60),
+        nprocs=2,
+        join=False,
+        start_method="fork",
+    )
+    with pytest.raises(getattr(multiprocessing, error), match=message) as caught:
+        while not running.join():
+            pass
+    assert caught.value.error_index == 1
+    assert not any(process.is_alive() for process in running.processes)
