@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tensorlab._base.dtypes import FLOATING
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.operands import expect_tensor
 from tensorlab._ops.creation import arange
 from tensorlab._ops.fft.transforms import fft, ifft, irfft, rfft
@@ -54,6 +55,7 @@ def _extended(signal: Tensor, margin: int, mode: str) -> Tensor:
     return signal.index_select(-1, at % size if mode == "circular" else at.clamp(0, size - 1))
 
 
+@cast_whole
 def stft(
     input: Tensor,
     n_fft: int,

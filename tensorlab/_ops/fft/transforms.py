@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base import dtypes
 from tensorlab._base.shapes import Shape, as_ints, wrap_dims
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.primitive import Primitive, Spec
@@ -179,7 +180,7 @@ def _family(
     ):
         function.__name__ = function.__qualname__ = name + suffix
         function.__doc__ = f"{summary}, along {extent}."
-    return [reduction(function) for function in forms.values()]
+    return [reduction(cast_whole(function)) for function in forms.values()]
 
 
 fft, fft2, fftn = _family("fft", FftC2C, False, "The Fourier transform")

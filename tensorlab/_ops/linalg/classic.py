@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensorlab._base import dtypes
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.writes import with_out
@@ -70,6 +71,7 @@ def logdet(input: Tensor) -> Tensor:
     )
 
 
+@cast_whole
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     """The pseudo-inverse."""
     return least_squares.pinv(input, rcond)
@@ -81,18 +83,21 @@ def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, 
     return elimination.lu_factor_ex(A, pivot=pivot)[: 3 if get_infos else 2]
 
 
+@cast_whole
 @with_out
 def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
     """Solve `A @ X = input`, given `lu(A)`."""
     return elimination.lu_solve(LU_data, LU_pivots, input)
 
 
+@cast_whole
 @with_out
 def qr(input: Tensor, some: bool = True) -> orthogonal.Qr:
     """The QR factorisation: reduced, or complete if not `some`."""
     return orthogonal.qr(input, "reduced" if some else "complete")
 
 
+@cast_whole
 @with_out
 def geqrf(input: Tensor) -> orthogonal.Reflectors:
     """The QR factorisation in LAPACK's form: R, with Householder vectors below it."""
@@ -106,6 +111,7 @@ class Usv(NamedTuple):
     V: Tensor
 
 
+@cast_whole
 @with_out
 def svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Usv:
     """The factors of `input = U @ diag(S) @ V.mH`. Without `compute_uv`, U and V are zeros."""
@@ -122,6 +128,7 @@ class TriangularSolution(NamedTuple):
     cloned_coefficient: Tensor
 
 
+@cast_whole
 @with_out
 def triangular_solve(
     input: Tensor,

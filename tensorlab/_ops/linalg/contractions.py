@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from tensorlab._base.dtypes import FLOATING
 from tensorlab._base.shapes import wrap_dims
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.operands import expect_tensor, settle_devices
 from tensorlab._core.tensor_base import TensorBase
 from tensorlab._core.writes import with_out
@@ -138,6 +139,7 @@ def _output_labels(inputs: str, output: str | None, sizes: dict[Label, int]) -> 
     return labels
 
 
+@cast_whole
 def einsum(*args: Any) -> Tensor:
     """Multiply tensors and sum, as an equation such as `"bij,bjk->bik"` says."""
     if len(args) < 2:
@@ -179,6 +181,7 @@ def einsum(*args: Any) -> Tensor:
     return Term(tensor, labels).summed_to({*wanted}).ordered(wanted)
 
 
+@cast_whole
 @with_out
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """Sum products over `a`'s last `dims` dimensions and `b`'s first, or over two lists of them."""
@@ -207,6 +210,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     return _contracted(Term(a, [*range(a.ndim)]), Term(b, right), needed).tensor
 
 
+@cast_whole
 @with_out
 def inner(input: Tensor, other: Tensor) -> Tensor:
     """Sum products over the last dimension of both tensors."""
@@ -235,6 +239,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
 
 
 @reduction
+@cast_whole
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
     """The dot products of two batches of vectors, the first conjugated."""
     expect_tensor(x, "linalg.vecdot", "x")
@@ -262,6 +267,7 @@ def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
 
 
 @reduction
+@cast_whole
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """`linalg.cross`, by default along the first dimension of size three."""
     expect_tensor(input, "cross")
@@ -272,6 +278,7 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     return linalg_cross(input, other, dim=input.shape.index(3) if dim is None else dim)
 
 
+@cast_whole
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     expect_tensor(input, "trace")
@@ -280,6 +287,7 @@ def trace(input: Tensor) -> Tensor:
     return input.diagonal().sum()
 
 
+@cast_whole
 @with_out
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     """Multiply a chain of matrices in the order that costs least. The ends may be vectors."""

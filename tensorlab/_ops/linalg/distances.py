@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.operands import expect_tensor
 from tensorlab._ops.reductions.norms import vector_norm
 
@@ -20,6 +21,7 @@ _DIRECT_UP_TO = {
 }
 
 
+@cast_whole
 def cdist(
     x1: Tensor,
     x2: Tensor,

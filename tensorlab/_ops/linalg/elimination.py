@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorlab._backends.array_module import Array, ArrayModule, Index
 from tensorlab._base import dtypes
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.primitive import Primitive, Spec
@@ -200,6 +201,7 @@ def _solve_factored(lu: Tensor, pivots: Tensor, b: Tensor, transposed: bool) -> 
     return solve_triangular(lu, halfway, upper=True)
 
 
+@cast_whole
 @with_out
 def lu_solve(
     LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False

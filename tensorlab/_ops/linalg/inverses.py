@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base import dtypes
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.primitive import Primitive, Spec
@@ -86,6 +87,7 @@ def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = Fa
     return Solution(result, info)
 
 
+@cast_whole
 @with_out
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """Solve `A @ X = B`, or `X @ A = B` if not `left`."""
@@ -118,6 +120,7 @@ class Inverse(NamedTuple):
     info: Tensor
 
 
+@cast_whole
 @with_out
 def inv_ex(A: Tensor, *, check_errors: bool = False) -> Inverse:
     """`inv`, with a non-zero `info` for each singular matrix."""
@@ -133,6 +136,7 @@ def inv_ex(A: Tensor, *, check_errors: bool = False) -> Inverse:
     return Inverse(result, info)
 
 
+@cast_whole
 @with_out
 def inv(A: Tensor) -> Tensor:
     """The inverse of a matrix."""
@@ -210,6 +214,7 @@ def slogdet(A: Tensor) -> SignLogAbsDet:
     return SignLogAbsDet(*apply(LinalgSlogdet, A))
 
 
+@cast_whole
 @with_out
 def tensorinv(input: Tensor, ind: int = 2) -> Tensor:
     """The inverse for `tensordot` over `ind` dimensions."""
@@ -224,6 +229,7 @@ def tensorinv(input: Tensor, ind: int = 2) -> Tensor:
     return inv(input.reshape(size, size)).reshape(after + before)
 
 
+@cast_whole
 @with_out
 def tensorsolve(input: Tensor, other: Tensor, dims: Sequence[int] | None = None) -> Tensor:
     """Solve `tensordot(input, X, X.ndim) = other`, after moving `dims` of the input last."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from tensorlab._backends.array_module import Array, ArrayModule, Mask
 from tensorlab._base import dtypes
 from tensorlab._base.shapes import broadcast
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._core.tensor_base import TensorBase
@@ -52,6 +53,7 @@ def _count_above(sizes: Tensor, atol: Tensor, rtol: Tensor) -> Tensor:
     return (sizes > cutoff).sum(-1)
 
 
+@cast_whole
 @with_out
 def matrix_rank(
     input: Tensor,
@@ -125,6 +127,7 @@ class LeastSquares(NamedTuple):
     singular_values: Tensor
 
 
+@cast_whole
 @with_out
 def lstsq(
     input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str | None = None

@@ -12,6 +12,7 @@ import numpy as np
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base import dtypes
 from tensorlab._base.shapes import as_ints, wrap_dims
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.primitive import Primitive, Spec
@@ -109,6 +110,7 @@ _MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
 
 @reduction
+@cast_whole
 def matrix_norm(
     input: Tensor,
     ord: float | str = "fro",
@@ -162,6 +164,7 @@ def norm(
     return vector_norm(input, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
 
 
+@cast_whole
 @with_out
 def cond(input: Tensor, p: float | str | None = None) -> Tensor:
     """The condition number in a matrix norm, by default the spectral one."""

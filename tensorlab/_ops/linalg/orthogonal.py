@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensorlab._backends.array_module import Array, ArrayModule
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._core.writes import with_out
@@ -64,6 +65,7 @@ class Qr(NamedTuple):
     R: Tensor
 
 
+@cast_whole
 @with_out
 def qr(A: Tensor, mode: str = "reduced") -> Qr:
     """The factors of `A = Q @ R`. `mode` is "reduced", "complete", or "r" for an empty Q."""
@@ -121,6 +123,7 @@ def _reflected(input: Tensor, tau: Tensor, target: Tensor, transposed: bool) -> 
     return target
 
 
+@cast_whole
 @with_out
 def householder_product(input: Tensor, tau: Tensor) -> Tensor:
     """The first columns of the Q that `geqrf` describes."""
@@ -132,6 +135,7 @@ def householder_product(input: Tensor, tau: Tensor) -> Tensor:
     return _reflected(input, tau, input.new_ones(input.shape).tril().triu(), False)
 
 
+@cast_whole
 @with_out
 def ormqr(
     input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False

@@ -9,6 +9,7 @@ from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base import dtypes
 from tensorlab._base.dtypes import FLOATING, INTEGRAL
 from tensorlab._base.shapes import Shape, broadcast
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import Number, common_dtype, expect_tensor, settle_devices
 from tensorlab._core.primitive import Primitive, Spec
@@ -190,6 +191,7 @@ def baddbmm(
 
 
 @with_exact_out
+@cast_whole
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
@@ -234,6 +236,7 @@ def _blend(op: str, input: Tensor, product: Tensor, beta: Number, alpha: Number)
     return (input.masked_fill(ignored, 0) * beta).add(product, alpha=alpha)
 
 
+@cast_whole
 @with_out
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -254,6 +257,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     return input.unsqueeze(1) * vec2
 
 
+@cast_whole
 @with_out
 def addr(
     input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1
@@ -310,6 +314,7 @@ class UnsafeView(View):
 
 
 @with_exact_out
+@cast_whole
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product. Vectors count as a row or a column, and batches broadcast."""
     expect_tensor(input, "matmul")

@@ -11,6 +11,7 @@ from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base import dtypes
 from tensorlab._base.errors import LinAlgError
 from tensorlab._base.modes import modes
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._core.writes import with_out
@@ -97,12 +98,14 @@ def _hermitian(op: str, a: Tensor, triangle: str, with_vectors: bool) -> Eigenpa
     return Eigenpairs(*apply(LinalgEigh, a, triangle.upper(), with_vectors or _is_tracked(a)))
 
 
+@cast_whole
 @with_out
 def eigh(input: Tensor, UPLO: str = "L") -> Eigenpairs:
     """The ascending eigenvalues and the eigenvectors of a Hermitian matrix, from one triangle."""
     return _hermitian("linalg.eigh", input, UPLO, True)
 
 
+@cast_whole
 @with_out
 def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
     """The ascending eigenvalues of a Hermitian matrix, from one triangle."""
@@ -141,6 +144,7 @@ class LinalgEig(Primitive):
         return solve_ex(turn, inner @ turn).result
 
 
+@cast_whole
 @with_out
 def eig(input: Tensor) -> Eigenpairs:
     """The complex eigenvalues and right eigenvectors of a square matrix."""
@@ -148,6 +152,7 @@ def eig(input: Tensor) -> Eigenpairs:
     return Eigenpairs(*apply(LinalgEig, input, True))
 
 
+@cast_whole
 @with_out
 def eigvals(input: Tensor) -> Tensor:
     """The complex eigenvalues of a square matrix."""
@@ -213,6 +218,7 @@ def _check_svd(op: str, a: Tensor, driver: str | None) -> None:
         raise RuntimeError(f"{op}: choosing a driver is not supported; leave it as None")
 
 
+@cast_whole
 @with_out
 def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> Svd:
     """The factors of `A = U @ diag(S) @ Vh`, with `S` descending."""
@@ -220,6 +226,7 @@ def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> 
     return Svd(*apply(LinalgSvd, A, bool(full_matrices), True))
 
 
+@cast_whole
 @with_out
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The singular values, descending."""

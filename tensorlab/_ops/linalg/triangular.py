@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base import dtypes
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._core.writes import with_out
@@ -125,6 +126,7 @@ class CholeskyResult(NamedTuple):
     info: Tensor
 
 
+@cast_whole
 @with_out
 def cholesky_ex(
     input: Tensor, *, upper: bool = False, check_errors: bool = False
@@ -142,6 +144,7 @@ def cholesky_ex(
     return CholeskyResult(adjoint(lower) if upper else lower, info)
 
 
+@cast_whole
 @with_out
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     """The triangular `L` with `L @ L.mH == input`, or its adjoint if `upper`."""
@@ -167,6 +170,7 @@ class CholeskySolve(Primitive):
         return [-(half + adjoint(half)) @ lower, grad_b]
 
 
+@cast_whole
 @with_out
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """Solve `A @ X = input`, given `A`'s Cholesky factor."""
@@ -176,6 +180,7 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
     )
 
 
+@cast_whole
 @with_out
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     """Invert a matrix, given its Cholesky factor."""

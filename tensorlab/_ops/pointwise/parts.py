@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base import dtypes
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.operands import Operand, expect_tensor
 from tensorlab._core.pointwise import REAL, Pointwise, Promotion, pointwise
 from tensorlab._core.tensor_base import Geometry
@@ -190,6 +191,7 @@ def view_as_real(input: Tensor) -> Tensor:
     return apply_view(ViewAsReal, input)
 
 
+@cast_whole
 def view_as_complex(input: Tensor) -> Tensor:
     """View the pairs in the last dimension as complex numbers."""
     return apply_view(ViewAsComplex, input)
@@ -257,6 +259,7 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
 
 
 @with_exact_out
+@cast_whole
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """Make complex numbers from their magnitudes and angles."""
     _check_parts("polar", abs, angle)

@@ -11,6 +11,7 @@ import numpy as np
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base import dtypes
 from tensorlab._base.dtypes import FLOATING
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.operands import Operand, expect_tensor
 from tensorlab._core.pointwise import Pointwise, pointwise
 from tensorlab._core.writes import in_place, with_out
@@ -139,6 +140,7 @@ def polygamma_method(input: Tensor, n: int) -> Tensor:
 polygamma_ = in_place(polygamma_method, Polygamma)
 
 
+@cast_whole
 @with_out
 def mvlgamma(input: Tensor, p: int) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base import dtypes
 from tensorlab._base.shapes import Shape, wrap_dim
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.primitive import Primitive, Spec
@@ -96,11 +97,13 @@ def vector_norm(
     return apply(LinalgVectorNorm, x, ord, reduced_dims(x, dim, "linalg.vector_norm"), keepdim)
 
 
+@cast_whole
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The `p`-norm of `input - other`."""
     return vector_norm(input - other, p)
 
 
+@cast_whole
 @with_out
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Scale down each slice along `dim` whose `p`-norm is more than `maxnorm`."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base import dtypes
 from tensorlab._base.shapes import Shape
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.primitive import Primitive, Spec
@@ -90,6 +91,7 @@ def mean(
 
 
 @reduction
+@cast_whole
 def nansum(
     input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
