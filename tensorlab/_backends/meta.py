@@ -9,7 +9,7 @@ from tensorlab._base.devices import device
 class Meta(Backend):
     data_limit = -1
 
-    def _refuse(self, *args: Any) -> NoReturn:
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError("meta tensors have no data; make the tensor on a real device")
 
     empty = view = call = _refuse
