@@ -13,11 +13,14 @@ from tensorlab._backends.cpu.jit.flow import ceil_div, loop, repeat, spans
 from tensorlab._backends.cpu.jit.kernel import Kernel, Task, Variant, parts_for, tasks_for
 from tensorlab._backends.cpu.jit.memory import Index, Pointer, Span
 from tensorlab._backends.cpu.jit.target import LANES
-from tensorlab._backends.cpu.jit.values import DOUBLE, Value, Variable, fold, smaller
+from tensorlab._backends.cpu.jit.values import DOUBLE, Value, Variable, fold, smaller, write
 from tensorlab._backends.cpu.pool import empty
 
 _MOST_PLANS = 512
 _COLUMN_BLOCK = 1024
+# A result this large would push its operands out of the cache, and be gone before it is read.
+# Writing past the cache then saves reading each line first: a third of the traffic.
+_STREAMED_BYTES = 12 << 20
 _GENERAL = -1  # An innermost step that is neither 0 nor 1, and is read when the kernel runs.
 
 
@@ -130,6 +133,15 @@ def _read(operands: Sequence[Any], at: Span) -> list[Any]:
     return [each[at] if isinstance(each, Pointer) else each for each in operands]
 
 
+def _streams(at: int, result: np.ndarray, plan: _Plan, operands: Sequence[Any]) -> bool:
+    whole_lines = plan.layout.kept == 0 or plan.table[-1, 0] % 64 == 0
+    if not (result.flags.c_contiguous and whole_lines and result.ctypes.data % 128 == 0):
+        return False
+    arrays = (each for each in operands if type(each) is np.ndarray)
+    in_order = plan.layout.inner_steps[at] == 1 and result.itemsize >= 4
+    return in_order and not any(np.may_share_memory(result, array) for array in arrays)
+
+
 class Loop:
     """A formula of vectors, and its kernels.
 
@@ -151,11 +163,14 @@ class Loop:
         if plan is None:
             arrays = [each for each in everything if type(each) is np.ndarray]
             table, layout = _arrange(results[0].shape, arrays, False)
-            variant = self._mapping.variant((table, layout, len(results) * (None,), *everything))
+            variant = self._mapping.variant((table, layout, len(results) * (False,), *everything))
             plan = self._remember(key, _Plan(variant, table, layout, results[0].size, 1))
-        tasks = tasks_for(plan.size * self._cost)
-        plan.variant.run(tasks, (plan.table, None, None, *everything))
-        return plan.variant
+        variant = plan.variant
+        if results[0].nbytes >= _STREAMED_BYTES:
+            streams = tuple([_streams(*each, plan, operands) for each in enumerate(results)])
+            variant = self._mapping.variant((plan.table, plan.layout, streams, *everything))
+        variant.run(tasks_for(plan.size * self._cost), (plan.table, None, None, *everything))
+        return variant
 
     def reduce(
         self, how: str, result: np.ndarray, operands: Sequence[Any], scale: float = 1.0
@@ -196,16 +211,21 @@ class Loop:
         return plan
 
     def _write_map(
-        self, task: Task, table: Pointer, layout: _Layout, results: tuple[None], *operands: Any
+        self, task: Task, table: Pointer, layout: _Layout, streams: tuple[bool, ...], *operands: Any
     ) -> None:
         nest = _Nest(table, layout, operands)
         for row, left, right in nest.runs(*task.share(nest.count(nest.kept) * nest.inner, 64)):
             here = nest.moved(nest.operands, nest.kept, row)
             for at in spans(left, right):
-                values = self._formula(*_read(here[len(results) :], at))
+                values = self._formula(*_read(here[len(streams) :], at))
                 values = values if isinstance(values, list) else [values]
-                for result, value in zip(here[: len(results)], values, strict=True):
-                    result[at] = value
+                for result, value, streamed in zip(here, values, streams, strict=False):
+                    if streamed:
+                        result.stream(at, value)
+                    else:
+                        result[at] = value
+        if any(streams):
+            write("fence seq_cst")
 
     def _write_reduction(
         self,

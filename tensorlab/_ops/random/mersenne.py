@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorlab._backends.array_module import Array, ArrayModule
+from tensorlab._backends.cpu.kernels import twister
 from tensorlab._ops.random.sources import Source, box_muller, check_length
 
 _WORDS = 624
@@ -54,6 +55,8 @@ class Mersenne(Source):
         self.seed, self._spare = seed, spare if has_spare else None
 
     def words(self, xp: ArrayModule, count: int) -> Array:
+        if twister.suits(count):
+            return twister.words(self._twister.bit_generator, count)
         return self._twister.integers(1 << 32, size=count, dtype=np.uint32)
 
     def longs(self, xp: ArrayModule, count: int) -> Array:
@@ -82,7 +85,10 @@ class Mersenne(Source):
         return values[:count]
 
     def bernoulli(self, xp: ArrayModule, count: int, p: float) -> Array:
-        return self.longs(xp, count) & (2**53 - 1) < math.ceil(p * 2**53)
+        limit = math.ceil(p * 2**53)
+        if twister.suits(count):
+            return twister.below(self._twister.bit_generator, count, limit)
+        return self.longs(xp, count) & (2**53 - 1) < limit
 
     def exponential(self, xp: ArrayModule, count: int) -> Array:
         return -np.log1p(-self.uniform(xp, count, np.float64))

@@ -110,3 +110,22 @@ def test_strided_copies(dtype, order):
     values = (normal(11, 75, 67) * 99).astype(dtype)
     copied = tensorlab.from_numpy(values).permute(order).contiguous()
     np.testing.assert_array_equal(copied.numpy(), values.transpose(order))
+
+
+@pytest.mark.parametrize("shape", [(3_200_003, 1), (1700, 1920), (1700, 1921)])
+def test_results_too_large_for_the_cache(shape, threads):
+    a, b = np.arange(np.prod(shape), dtype=np.float32).reshape(shape), normal(shape[1])
+    np.testing.assert_array_equal(
+        (tensorlab.from_numpy(a) * tensorlab.from_numpy(b)).numpy(), a * b
+    )
+
+
+@pytest.mark.parametrize("skipped", [0, 1, 623, 624])
+def test_long_runs_of_random_numbers_are_pytorchs(skipped):
+    def draw(t):
+        t.manual_seed(7)
+        t.rand(skipped)
+        return t.rand(300_001), t.empty(200_003).bernoulli_(0.3), t.rand(624 * 30), t.rand(3)
+
+    for ours, theirs in zip(draw(tensorlab), draw(torch), strict=True):
+        np.testing.assert_array_equal(ours.numpy(), theirs.numpy())

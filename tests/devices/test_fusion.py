@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+
+import tensorlab as torch
+from tensorlab import lab
+from tests.support.chains import random_chain, results_and_gradients
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.full) for n in range(4, 40))]
+)
+def test_random_chains_agree_with_eager_on_the_cpu(cuda, seed):
+    chain, arrays = random_chain(seed)
+    dtype, tolerance = ("float64", 1e-10) if seed % 2 else ("float32", 1e-4)
+    fused = results_and_gradients(torch, torch.compile(chain), arrays, dtype, cuda)
+    for got, wanted in zip(fused, results_and_gradients(torch, chain, arrays, dtype), strict=True):
+        np.testing.assert_allclose(got, wanted, tolerance, tolerance)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_types_round_after_each_op_in_one_kernel(cuda, dtype):
+    def chain(t):
+        shifted = 0.1 * t + 0.2
+        return shifted * shifted, shifted > 0.3
+
+    t = torch.linspace(-3, 3, 50).to(dtype)
+    on_gpu = t.to(cuda)
+    with lab.record() as run:
+        results = torch.compile(chain)(on_gpu)
+    assert [(row["op"], row["count"]) for row in run.summary()["kernels"]] == [("fused", 1)]
+    assert [each.tolist() for each in results] == [each.tolist() for each in chain(t)]
+
+
+def test_a_closing_maximum_keeps_nan(cuda):
+    t = torch.tensor([[1.0, float("nan")], [-3.0, -2.0]], device=cuda)
+    result = torch.compile(lambda t: (2 * t + 1).amax(1))(t)
+    np.testing.assert_array_equal(result.cpu().numpy(), [np.nan, -3])
