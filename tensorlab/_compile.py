@@ -9,6 +9,9 @@ from typing import Any
 from tensorlab._compiler import fusing
 from tensorlab.nn import Module
 
+_BACKENDS = ("inductor", "eager")
+_MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
 
 class OptimizedModule(Module):
     """A module whose calls are fused. It shares everything with the one that it wraps."""
@@ -47,21 +50,18 @@ def compile(
 ) -> Any:
     """Fuse a function's or a module's chains of pointwise ops, forward and backward.
 
-    Its Python still runs on every call. Kernels serve any sizes, which satisfies every value of
-    `dynamic`. `backend="eager"` and `disable=True` return `model` as it is.
+    Its Python still runs on every call, and what cannot be fused runs eagerly. `fullgraph`,
+    `dynamic` and `mode` are hints that change nothing here. `backend="eager"` and `disable=True`
+    return `model` as it is.
     """
-    refused = {
-        "fullgraph": fullgraph,
-        "backend": backend not in ("inductor", "eager") and backend,
-        "mode": mode not in (None, "default") and mode,
-        "options": options,
-    }
-    for name, value in refused.items():
-        if value:
-            raise NotImplementedError(
-                f"compile does not support {name}={value!r}: it has one way to work, which fuses "
-                f"what it can and runs the rest eagerly. Leave `{name}` out."
-            )
+    for name, value, known in (
+        ("backend", backend, _BACKENDS),
+        ("mode", mode or "default", _MODES),
+    ):
+        if value not in known:
+            raise RuntimeError(f"compile: Unrecognized {name}={value!r}; use one of {list(known)}")
+    if options:
+        raise NotImplementedError(f"compile has no options, but got {options!r}; leave them out")
     if model is None:
         return functools.partial(compile, backend=backend, disable=disable)
     if not callable(model):

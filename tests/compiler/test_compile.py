@@ -248,7 +248,10 @@ def test_a_compiled_module_shares_its_state_and_modes():
 def test_arguments():
     assert tensorlab.compile(abs, disable=True) is abs
     assert tensorlab.compile(dynamic=True)(lambda t: t + 1)(tensorlab.ones(())).item() == 2
-    with pytest.raises(NotImplementedError, match="fullgraph"):
-        tensorlab.compile(abs, fullgraph=True)
+    assert tensorlab.compile(abs, fullgraph=True, mode="max-autotune")(-2) == 2
+    with pytest.raises(RuntimeError, match="Unrecognized mode='fast'"):
+        tensorlab.compile(abs, mode="fast")
+    with pytest.raises(NotImplementedError, match="no options"):
+        tensorlab.compile(abs, options={"trace.enabled": True})
     with pytest.raises(TypeError, match="function or a module"):
         tensorlab.compile(3)

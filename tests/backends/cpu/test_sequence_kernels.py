@@ -19,11 +19,13 @@ def test_attention(queries, keys, masking, threads):
     assert_like_torch(call, *arrays, uses=ATTENTION, dtype=["float32", "float64"][threads > 1])
 
 
-def test_attention_with_dropout_and_blind_queries():
-    def call(t, q, k, v):
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_attention_with_dropout_and_blind_queries(device, gpus):
+    def call(t, *tensors):
         t.manual_seed(0)
-        mask = t.ones(40, 33, dtype=t.bool).tril(-2)
-        return t.nn.functional.scaled_dot_product_attention(q, k, v, mask, 0.3), t.rand(3)
+        moved = [each.to(device) for each in (*tensors, t.ones(40, 33, dtype=t.bool).tril(-2))]
+        attended = t.nn.functional.scaled_dot_product_attention(*moved, 0.3)
+        return attended.cpu(), t.rand(3, device=device).cpu()
 
     arrays = normal(2, 2, 40, 8), normal(2, 2, 33, 8), normal(2, 2, 33, 9)
     assert_like_reference(call, *arrays, uses=ATTENTION, atol=1e-5)
