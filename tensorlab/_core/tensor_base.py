@@ -45,7 +45,8 @@ class TensorBase:
     _view: View | None = None
     _leaf: Leaf | None = None
     _grad: Tensor | None = None
-    _id: int = 0  # For a listener to fill in.
+    _id: int = 0  # This and the next are for a listener to fill in.
+    _cut: Any = None
 
     if TYPE_CHECKING:
         # The methods are bound in a later layer.
