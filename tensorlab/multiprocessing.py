@@ -129,7 +129,7 @@ def start_processes(
     daemon: bool = False,
     start_method: str = "spawn",
 ) -> ProcessContext | None:
-    """Run `fn(index, *args)` in each of `nprocs` processes; wait for them unless `join` is false."""
+    """Run `fn(index, *args)` in each of `nprocs` processes; wait for them if `join`."""
     context: Any = multiprocessing.get_context(start_method)
     processes, reports = [], []
     for index in range(nprocs):

@@ -14,12 +14,14 @@ from tests.support.oracle import assert_same, dtype_name
 # Each gets the library, its `functional`, and two 4 x 4 matrices.
 CALLS = {
     "mm": lambda t, F, a, b: a @ b,
-    "vector product": lambda t, F, a, b: a[0] @ b[0],
-    "addmv": lambda t, F, a, b: t.addmv(a[0], a, b[0]),
+    "vector product": lambda t, F, a, b: a.select(0, 0) @ b.select(0, 0),
+    "addmv": lambda t, F, a, b: t.addmv(a.select(0, 0), a, b.select(0, 0)),
     "einsum": lambda t, F, a, b: t.einsum("ij,jk->ik", a, b),
-    "linear": lambda t, F, a, b: F.linear(a[None], b, b[0]),
-    "conv": lambda t, F, a, b: F.conv1d(a[None], b[:, :, None]),
-    "attention": lambda t, F, a, b: F.scaled_dot_product_attention(a[None], b[None], b[None]),
+    "linear": lambda t, F, a, b: F.linear(a.unsqueeze(0), b, b.select(0, 0)),
+    "conv": lambda t, F, a, b: F.conv1d(a.unsqueeze(0), b.unsqueeze(2)),
+    "attention": lambda t, F, a, b: F.scaled_dot_product_attention(
+        a.unsqueeze(0), b.unsqueeze(0), b.unsqueeze(0)
+    ),
     "softmax": lambda t, F, a, b: a.softmax(1),
     "layer_norm": lambda t, F, a, b: F.layer_norm(a, [4]),
     "exp": lambda t, F, a, b: a.exp(),
@@ -39,7 +41,7 @@ CALLS = {
     "l1_loss": lambda t, F, a, b: F.l1_loss(a, b),
     "kl_div": lambda t, F, a, b: F.kl_div(a, b.abs(), reduction="sum"),
     "cosine_similarity": lambda t, F, a, b: F.cosine_similarity(a, b),
-    "interpolate": lambda t, F, a, b: F.interpolate(a[None], scale_factor=2),
+    "interpolate": lambda t, F, a, b: F.interpolate(a.unsqueeze(0), scale_factor=2),
     "reflect": lambda t, F, a, b: F.pad(a, (1, 1), "reflect"),
     "float64": lambda t, F, a, b: a.double() @ b.double(),
 }
