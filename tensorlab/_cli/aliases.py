@@ -13,6 +13,7 @@ from types import ModuleType
 from typing import Any
 
 import tensorlab
+from tensorlab.version import _AS_PYTORCH
 
 WAY_OUT = "`tensorlab run --engine torch` runs the script on real PyTorch."
 
@@ -38,6 +39,7 @@ def _our_name(name: str) -> str:
 def alias_torch() -> None:
     """In this process."""
     sys.modules["torch"] = tensorlab
+    tensorlab.__version__ = _AS_PYTORCH  # Scripts compare it with PyTorch's releases.
     sys.meta_path.insert(0, _Aliases())
 
 

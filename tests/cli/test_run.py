@@ -32,7 +32,7 @@ def test_a_script_runs_as_under_python_with_torch_as_tensorlab(command, tmp_path
 from torch.optim import SGD
 assert torch is tensorlab and neighbour.F is tensorlab.nn.functional
 assert neighbour.F.__spec__.name == "tensorlab.nn.functional" and SGD is tensorlab.optim.SGD
-os.chdir("elsewhere")
+os.chdir("elsewhere"); assert torch.__version__ >= "2.4"
 w = torch.ones(3).cuda()
 print(__name__, sys.argv, torch.cuda.get_device_name())
 sys.exit(3)
