@@ -45,8 +45,10 @@ class TensorBase:
     _view: View | None = None
     _leaf: Leaf | None = None
     _grad: Tensor | None = None
-    _id: int = 0  # This and the next are for a listener to fill in.
+    # A listener's marks. An attribute that is not declared here is the user's, and gets saved.
+    _id: int = 0
     _cut: Any = None
+    _added_axis: bool = False
 
     if TYPE_CHECKING:
         # The methods are bound in a later layer.

@@ -66,6 +66,16 @@ def test_each_library_reads_the_other(tmp_path, writer, reader, mmap):
     assert_same(list(state.values()), list(want["optimizer"]["state"][1].values()))
 
 
+def test_watching_leaves_no_trace_in_a_file():
+    def program():
+        column = tensorlab.ones(3, requires_grad=True)[:, None]
+        return saved([column, column.detach(), column.sum(0, keepdim=True).data])
+
+    with tensorlab.lab.record(check_values=True):
+        watched = program()
+    assert watched == program()
+
+
 def test_the_format_before_zip_is_read():
     want = contents(torch)["views"]
     old = saved(want, torch, _use_new_zipfile_serialization=False)
