@@ -198,6 +198,7 @@ BAD_CALLS = [
     (lambda: F.batch_norm(ones(2, 3), ones(4), ones(4)), RuntimeError, "running_mean"),
     (lambda: F.layer_norm(ones(2, 3), (2,)), RuntimeError, "normalized_shape"),
     (lambda: F.softmax(ones(2).long(), 0), NotImplementedError, r"\.float\(\)"),
+    (lambda: F.pad(ones(2).byte(), (1, 1), value=300), RuntimeError, "without overflow"),
     (lambda: F.dropout(ones(2), 1.5), ValueError, "between 0 and 1"),
     (lambda: F.pad(ones(1, 2), (2, 0), "reflect"), RuntimeError, "does not fit"),
     (lambda: F.interpolate(ones(1, 1, 2), 3, mode="bilinear"), NotImplementedError, "3D input"),
@@ -214,7 +215,8 @@ def test_bad_input_is_named(call, error, message):
         call()
 
 
-def test_a_broadcast_target_is_pointed_out():
+@pytest.mark.parametrize("loss", [F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.huber_loss])
+def test_a_broadcast_target_is_pointed_out(loss):
     with pytest.warns(UserWarning, match="different to the input size") as caught:
-        assert F.mse_loss(ones(3, 1), ones(3) * 3).item() == 4
+        assert loss(ones(3, 1), ones(3), reduction="none").shape == (3, 3)
     assert caught[0].filename == __file__

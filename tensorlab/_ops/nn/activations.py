@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base.dtypes import COMPLEX, FLOATING
 from tensorlab._base.shapes import wrap_dim
+from tensorlab._core.operands import expect_tensor
 from tensorlab._core.pointwise import Pointwise, pointwise
 from tensorlab._core.writes import in_place
 from tensorlab._ops.nn.checks import shape_of
@@ -214,19 +215,22 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
 
 def sigmoid(input: Tensor) -> Tensor:
     """Return `1 / (1 + exp(-input))`."""
+    expect_tensor(input, "sigmoid")
     return input.sigmoid()
 
 
 def tanh(input: Tensor) -> Tensor:
     """Return the hyperbolic tangent."""
+    expect_tensor(input, "tanh")
     return input.tanh()
 
 
 def softsign(input: Tensor) -> Tensor:
     """Return `input / (1 + |input|)`."""
+    expect_tensor(input, "softsign")
     return input / (input.abs() + 1)
 
 
 def tanhshrink(input: Tensor) -> Tensor:
     """Return `input - tanh(input)`."""
-    return input - input.tanh()
+    return input - tanh(input)

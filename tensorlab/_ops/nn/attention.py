@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from tensorlab._base.dtypes import bool_, dtype
 from tensorlab._base.shapes import Shape, broadcast
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._ops.nn.attention_kernel import Attention, Thinning
 from tensorlab._ops.nn.checks import shape_of
@@ -41,6 +42,7 @@ def _for_each_query_head(shared: Tensor, heads: int) -> Tensor:
     return shared.unsqueeze(-3).expand(*shared.shape[:-2], heads // own, -1, -1).flatten(-4, -3)
 
 
+@cast_whole
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,

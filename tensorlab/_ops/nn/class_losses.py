@@ -55,6 +55,8 @@ class NllLoss(Primitive):
         input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, ignore_index: int
     ) -> list[Spec]:
         shape, given = input._data.shape, target._data.shape
+        if not hasattr(ignore_index, "__index__"):
+            raise TypeError(f"nll_loss: ignore_index must be an int, not {ignore_index!r}")
         if not shape:
             raise ValueError("nll_loss: Expected 1 or more dimensions (got 0)")
         if len(shape) > 1 and shape[0] != (given[0] if given else 0):

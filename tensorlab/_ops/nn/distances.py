@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tensorlab._base.shapes import broadcast
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.writes import with_out
 from tensorlab._ops.creation import triu_indices
 from tensorlab._ops.nn.checks import Ints, check_floating, shape_of
@@ -19,6 +20,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Ints = 1, eps: float = 1e-12) 
     return input / input.norm(p, dim, keepdim=True).clamp(min=eps)
 
 
+@cast_whole
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between the vectors along `dim`."""
     op = "cosine_similarity"
@@ -38,6 +40,7 @@ def pairwise_distance(
     return (x1 - x2 + eps).norm(p, -1, keepdim=keepdim)
 
 
+@cast_whole
 def pdist(input: Tensor, p: float = 2) -> Tensor:
     """The distance between each two rows: the upper triangle of `cdist(input, input)`, flat."""
     shape = shape_of(input, "pdist")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import TYPE_CHECKING
 
 from tensorlab._backends.array_module import Array, ArrayModule, Index
@@ -240,4 +241,4 @@ def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
         num_classes = max(int(input.max()), 0) + 1
     if num_classes < 1:
         raise RuntimeError("one_hot needs a positive num_classes, or some values to infer it from")
-    return apply(OneHot, input, num_classes)
+    return apply(OneHot, input, operator.index(num_classes))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tensorlab._base.dtypes import accumulation_dtype
+from tensorlab._core.composites import cast_whole
 from tensorlab._ops.creation import linspace
 from tensorlab._ops.nn.checks import check_floating, shape_of
 from tensorlab._ops.nn.interpolation import cubic_far, cubic_near
@@ -55,6 +56,7 @@ def _neighbours(
     ]
 
 
+@cast_whole
 def grid_sample(
     input: Tensor,
     grid: Tensor,

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING
 
+from tensorlab._core.composites import cast_whole
 from tensorlab._ops.nn.checks import shape_of
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
 
 
+@cast_whole
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `input @ weight.T + bias`."""
     shape, weight_shape = shape_of(input, "linear"), shape_of(weight, "linear", "weight")
@@ -29,6 +31,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return bias.addmm(rows, weight.t()).view(*shape[:-1], weight_shape[0])
 
 
+@cast_whole
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `input1 @ weight[k] @ input2 + bias[k]` for each output feature `k`."""
     left, right = shape_of(input1, "bilinear", "input1"), shape_of(input2, "bilinear", "input2")

@@ -11,6 +11,7 @@ from tensorlab._base.bus import bus
 from tensorlab._base.dtypes import promote_types
 from tensorlab._base.shapes import broadcast
 from tensorlab._core import reporting
+from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._core.tensor_base import TensorBase
@@ -51,7 +52,7 @@ def _share(input: Tensor, reduction: str) -> float:
     return 1 / max(input._data.size, 1) if reduction == "mean" else 1.0
 
 
-def _paired(input: Tensor, target: Tensor, op: str) -> tuple[Tensor, Tensor]:
+def _paired(input: Tensor, target: Tensor, op: str, stacklevel: int = 3) -> tuple[Tensor, Tensor]:
     shape, target_shape = shape_of(input, op), shape_of(target, op, "target")
     if shape == target_shape:
         return input, target
@@ -60,7 +61,7 @@ def _paired(input: Tensor, target: Tensor, op: str) -> tuple[Tensor, Tensor]:
     warnings.warn(
         f"{op}: Using a target size ({target.shape}) that is different to the input size "
         f"({input.shape}). They are broadcast, which is seldom meant: reshape one of them.",
-        stacklevel=3,
+        stacklevel=stacklevel,
     )
     common = broadcast(shape, target_shape)
     return input.expand(common), target.expand(common)
@@ -117,6 +118,7 @@ def mse_loss(
     return _weighted_mean(apply(MseLoss, input, target, "none"), weight, reduction, "mse_loss")
 
 
+@cast_whole
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -127,7 +129,7 @@ def l1_loss(
 ) -> Tensor:
     """The absolute error."""
     reduction = reduction_of(reduction, size_average, reduce)
-    input, target = _paired(input, target, "l1_loss")
+    input, target = _paired(input, target, "l1_loss", stacklevel=4)
     losses = (input - target).abs()
     if weight is None:
         return reduced(losses, reduction)
@@ -187,6 +189,7 @@ def huber_loss(
     return reduced(apply(HuberLoss, input, target, "none", float(delta), 1.0) * weight, reduction)
 
 
+@cast_whole
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -199,7 +202,7 @@ def smooth_l1_loss(
     reduction = reduction_of(reduction, size_average, reduce)
     if beta < 0:
         raise RuntimeError(f"smooth_l1_loss does not support negative values for beta: {beta}")
-    input, target = _paired(input, target, "smooth_l1_loss")
+    input, target = _paired(input, target, "smooth_l1_loss", stacklevel=4)
     if beta == 0:
         return l1_loss(input, target, reduction=reduction)
     return apply(SmoothL1Loss, input, target, reduction, float(beta), 1 / beta)
@@ -318,6 +321,7 @@ def binary_cross_entropy_with_logits(
     return apply(BinaryCrossEntropyWithLogits, input, target, reduction, weight, pos_weight)
 
 
+@cast_whole
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -339,6 +343,7 @@ def kl_div(
     return loss / shape[0] if by_batch and shape else loss
 
 
+@cast_whole
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tensorlab._base.dtypes import int64
+from tensorlab._core.composites import cast_whole
 from tensorlab._ops.nn.activations import logsigmoid
 from tensorlab._ops.nn.checks import check_floating, shape_of
 from tensorlab._ops.nn.distances import pairwise_distance
@@ -21,6 +22,7 @@ def _check_same_ndim(op: str, **tensors: Tensor) -> None:
         raise RuntimeError(f"{op}: expected the same number of dimensions, but got {shapes}")
 
 
+@cast_whole
 def soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -33,6 +35,7 @@ def soft_margin_loss(
     return reduced(-logsigmoid(input * target.expand_as(input)), reduction)
 
 
+@cast_whole
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -47,6 +50,7 @@ def hinge_embedding_loss(
     return reduced(shortfall.where(target != 1, 0) + input.where(target != -1, 0), reduction)
 
 
+@cast_whole
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -62,6 +66,7 @@ def margin_ranking_loss(
     return reduced((float(margin) - target * (input1 - input2)).clamp(min=0), reduction)
 
 
+@cast_whole
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -94,6 +99,7 @@ def _as_rows(op: str, input: Tensor, target: Tensor) -> Tensor:
     return input if len(shape) == 2 else input.reshape(1, -1)
 
 
+@cast_whole
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -129,6 +135,7 @@ def multi_margin_loss(
     return reduced(losses.view(target.shape), reduction)
 
 
+@cast_whole
 def multilabel_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -190,6 +197,7 @@ def triplet_margin_with_distance_loss(
     return reduced((margin + near - far).clamp(min=0), reduction)
 
 
+@cast_whole
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tensorlab._backends.array_module import Array, ArrayModule
+from tensorlab._base.dtypes import INTEGRAL, iinfo
 from tensorlab._base.shapes import Shape, as_ints
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import Number, as_number
@@ -71,6 +72,12 @@ def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Ten
     shape = shape_of(input, "pad")
     edges = _edges(shape, pad)
     value = as_number(value.item() if hasattr(value, "item") else value, "pad")
+    element = input._dtype
+    fits = element.is_complex or not isinstance(value, complex)
+    if fits and element._kind == INTEGRAL:
+        fits = iinfo(element).min <= value.real <= iinfo(element).max
+    if not fits:
+        raise RuntimeError(f"pad: value {value} cannot be converted to {element} without overflow")
     return apply(ConstantPadNd, input, ((0, 0),) * (len(shape) - len(edges)) + edges, value)
 
 

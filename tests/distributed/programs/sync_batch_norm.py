@@ -12,7 +12,7 @@ def run(rows, convert):
     batch = torch.randn(5, 2, 4, requires_grad=True)
     result = model(batch[rows])
     result.sin().sum().backward()
-    return result.detach(), batch.grad[rows], model[1].running_mean, model[1].running_var
+    return result.detach().clone(), batch.grad[rows], model[1].running_mean, model[1].running_var
 
 
 if __name__ == "__main__":
