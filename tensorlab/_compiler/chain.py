@@ -37,7 +37,8 @@ class Link(NamedTuple):
         return self.op.promotion is Promotion.TO_BOOL or self.formula in LOGICAL
 
 
-class Chain(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Chain:
     """It holds no shapes and no numbers, so new ones need no new kernel."""
 
     links: tuple[Link, ...]
@@ -79,5 +80,5 @@ class Closing(NamedTuple):
         return tuple([1 if dim in self.dims else size for dim, size in enumerate(self.shape)])
 
     @property
-    def count(self) -> int:
+    def terms(self) -> int:
         return math.prod([self.shape[dim] for dim in self.dims])

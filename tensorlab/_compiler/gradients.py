@@ -10,7 +10,7 @@ from tensorlab._base.modes import modes
 from tensorlab._compiler.chain import Chain, Closing, Earlier, Link, Operand
 from tensorlab._core.dispatch import apply
 from tensorlab._core.graph import Edge, Gradients, Node
-from tensorlab._core.primitive import Primitive, parameter_names
+from tensorlab._core.primitive import parameter_names
 from tensorlab._core.saved import Saved, already_freed
 from tensorlab._core.tensor_base import TensorBase
 from tensorlab._core.tracking import differentiable_positions
@@ -22,7 +22,7 @@ Reference = Operand | Earlier
 
 
 @functools.cache
-def has_plain_gradient(op: type[Primitive], position: int) -> bool:
+def has_plain_gradient(op: Any, position: int) -> bool:
     """Whether this argument has a formula that needs only the op's arguments and result."""
     formula = getattr(op, f"grad_{op.parameters[position]}", None)
     return formula is not None and {*op.parameters, "result"} >= {*parameter_names(formula)[1:]}
@@ -32,7 +32,7 @@ def has_plain_gradient(op: type[Primitive], position: int) -> bool:
 def _route(
     chain: Chain, needs: tuple[bool, ...]
 ) -> list[tuple[Earlier, Reference, Callable[..., Any], list[Any]]]:
-    """From the result back: a link, an argument of it, the formula between them, what that reads."""
+    """From the result back: a link, one of its arguments, its formula, and what that reads."""
     wanted: set[Any] = {Operand(index) for index, needed in enumerate(needs) if needed}
     route = []
     for index, link in enumerate(chain.links):
@@ -42,7 +42,8 @@ def _route(
                 formula = getattr(link.op, f"grad_{link.op.parameters[at]}")
                 reads = [_named(link, index, name) for name in parameter_names(formula)[1:]]
                 route.append((Earlier(index), link.args[at], formula, reads))
-    reached, useful = {Earlier(chain.results[0])}, []
+    reached: set[Reference] = {Earlier(chain.results[0])}
+    useful = []
     for hop in reversed(route):  # What only feeds a comparison gets no gradient.
         if hop[0] in reached:
             reached.add(hop[1])
@@ -84,7 +85,7 @@ class FusedBackward(Node):
         self._kept: list[Any] | None = [
             each
             if not isinstance(each, TensorBase)
-            else Saved(each)  # type: ignore[arg-type]
+            else Saved(each)
             if Operand(at) in read
             else None
             for at, each in enumerate(operands)
@@ -93,7 +94,10 @@ class FusedBackward(Node):
     def _run(self, grads: Gradients, edges: Sequence[Edge | None]) -> Sequence[Tensor | None]:
         if self._kept is None:
             raise already_freed(self)
-        operands = [each.unpack(self, modes.grad_enabled) if type(each) is Saved else each for each in self._kept]
+        operands = [
+            each.unpack(self, modes.grad_enabled) if type(each) is Saved else each
+            for each in self._kept
+        ]
         return self._fusing(self._gradients, grads[0], operands, edges)
 
     def _gradients(
@@ -111,9 +115,9 @@ class FusedBackward(Node):
                 values[Earlier(index)] = apply(link.op, *resolved(link.args))
         if closing is not None:
             grad = grad.reshape(closing.kept_shape).expand(closing.shape)
-            grad = grad / closing.count if closing.how == "mean" else grad
+            grad = grad / closing.terms if closing.how == "mean" else grad
         # Every gradient keeps the result's shape; the engine sums them back at the inputs.
-        flowing = {Earlier(chain.results[0]): grad}
+        flowing: dict[Reference, Tensor] = {Earlier(chain.results[0]): grad}
         for link_result, argument, formula, reads in _route(chain, needs):
             share = formula(flowing[link_result], *resolved(reads))
             flowing[argument] = flowing[argument] + share if argument in flowing else share

@@ -91,7 +91,7 @@ def _is_plain(arg: Any) -> bool:
     return arg is None or kind is float or kind is str or (kind is int and not abs(arg) >> 63)
 
 
-def _pointwise_step(op: type[Pointwise], args: Sequence[Any]) -> Step | None:
+def _pointwise_step(op: Any, args: Sequence[Any]) -> Step | None:
     twins = [arg._step.twin if type(arg) is Pending else arg for arg in args]
     tensors = [twin for twin in twins if isinstance(twin, TensorBase)]
     if not tensors or len(tensors) + sum(map(_is_plain, twins)) != len(args):

@@ -104,7 +104,7 @@ class _Nest:
 
     @staticmethod
     def count(dimensions: list[list[Value]]) -> Any:
-        return math.prod(dimension[0] for dimension in dimensions)  # type: ignore[type-var]
+        return math.prod(dimension[0] for dimension in dimensions)
 
     @staticmethod
     def moved(operands: list[Any], dimensions: list[list[Value]], index: Value) -> list[Any]:

@@ -10,9 +10,21 @@ from pathlib import Path
 MOST_THREADS = 256
 
 
+def _physical(processors: set[int]) -> int:
+    """Two threads on one core share its vector units, and gain nothing."""
+    system = Path("/sys/devices/system/cpu")
+    try:
+        if (system / "smt/active").read_text().strip() == "1":
+            lists = (system / f"cpu{n}/topology/thread_siblings_list" for n in processors)
+            return len({siblings.read_text() for siblings in lists})
+    except OSError:
+        pass
+    return len(processors)
+
+
 def _usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
+        cores = _physical(os.sched_getaffinity(0))
     else:
         cores = os.cpu_count() or 1
     try:  # A container may see every core of its host, and have the time of only a few.

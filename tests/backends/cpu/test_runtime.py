@@ -126,7 +126,8 @@ def test_the_buffer_cache_is_bounded_and_can_be_emptied():
     need(sys.platform == "linux", "memory is read from /proc")
     script = """
         def resident():
-            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 20
+            pages = int(open("/proc/self/statm").read().split()[1])
+            return pages * os.sysconf("SC_PAGE_SIZE") >> 20
 
         t.empty(1 << 20).fill_(1)
         t.cpu.empty_cache()

@@ -157,7 +157,9 @@ def routine(body: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(body)
     def caller(*given: Any) -> None:
         args = [constant(arg, INT) if type(arg) is int else arg for arg in given]
-        passed = [getattr(arg, "address", arg) for arg in args if isinstance(arg, Pointer | Value)]
+        passed: list[Any] = [
+            getattr(arg, "address", arg) for arg in args if isinstance(arg, Pointer | Value)
+        ]
         key = tuple(
             arg.element if isinstance(arg, Pointer) else arg.kind if isinstance(arg, Value) else arg
             for arg in args

@@ -192,7 +192,9 @@ def _sizes(q: np.ndarray, v: np.ndarray, thinning: Any) -> _Sizes | None:
         return None
     stride = tiles.padded(keys, wide(q.dtype))
     block = 32 if keys <= 128 else 96
-    return _Sizes(*q.shape[:3], keys, q.shape[3], v.shape[3], block, stride | 16 * (stride > 128))
+    batch, heads, queries, depth = q.shape
+    stride |= 16 if stride > 128 else 0
+    return _Sizes(batch, heads, queries, keys, depth, v.shape[3], block, stride)
 
 
 def _batches(
@@ -242,7 +244,7 @@ def attention(
         causal,
         n.queries > tiles.FEW_ROWS,
         scale,
-        thinning.scale if thinning else 1.0,
+        float(thinning.scale) if thinning else 1.0,
         chunks,
     )
     arrays = [out, q, k, v, _additive(mask, element, n.keys)]
@@ -266,7 +268,7 @@ def attention_backward(
     grads = [_like(each, each.shape[3]) for each in given[2:]]
     heads = n.batch * n.heads
     tasks = tasks_for(heads * n.queries * n.keys * (n.depth + n.width) // 8, heads)
-    settings = causal, scale, thinning.scale if thinning else 1.0
+    settings = causal, scale, float(thinning.scale) if thinning else 1.0
     arrays = [*grads, *given, _additive(mask, element, n.keys)]
     for args in _batches(n, dense(logsumexp), arrays, thinning, thinning and thinning.replay()):
         _attend_backward(tasks, *settings, *args, scratch=_scratch(n, element))

@@ -43,7 +43,8 @@ def _slide(image: np.ndarray, weight: np.ndarray, bias: Any, axes: tuple[Axis, .
     groups = len(weight)
     sizes = tuple(axis.outputs for axis in axes)
     if all(axis.taps == (0,) for axis in axes):  # Pixel by pixel: drop those that it skips.
-        picked = image[(..., *(slice(None, None, axis.stride) for axis in axes))]
+        steps: Any = (slice(None, None, axis.stride) for axis in axes)
+        picked = image[(..., *steps)]
         if picked.shape[2:] == sizes:
             image, axes = picked, tuple(axis._replace(stride=1) for axis in axes)
             pixels = math.prod(sizes)
@@ -68,7 +69,7 @@ def _narrow(
 
 
 def _phases(size: int, kernel: int, stride: int, pad: int, gap: int) -> list[Any]:
-    """Pixels that are `stride` apart meet the same taps, so each such set is a plain convolution."""
+    """Pixels that are `stride` apart meet the same taps, so each set is a plain convolution."""
     phases = []
     for first in range(min(stride, size)):
         taps = [tap for tap in range(kernel) if (first + pad - tap * gap) % stride == 0]
@@ -140,7 +141,7 @@ def convolution_backward(
         return NotImplemented
     element, sizes = wide(image.dtype), image.shape[2:]
     grad, weight = dense(grad, element), cast(weight, element)
-    grads = []
+    grads: list[np.ndarray] = []
     if wants[1]:  # First, so that its scratch memory is free again before the larger result.
         pair = (cast(image, element), grad)
         source, narrow = pair if output_padding is None else pair[::-1]

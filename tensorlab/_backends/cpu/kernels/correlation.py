@@ -54,7 +54,7 @@ def _padded(image: np.ndarray, axes: Sequence[Axis]) -> tuple[np.ndarray, tuple[
     if grown == sizes:
         return dense(image), before
     result = zeros((*image.shape[:2], *grown), image.dtype)
-    inside = (slice(low, low + size) for low, size in zip(before, sizes, strict=True))
+    inside: Any = (slice(low, low + size) for low, size in zip(before, sizes, strict=True))
     copy_into(result[(..., *inside)], image)
     return result, before
 
@@ -230,7 +230,7 @@ def _correlate_gradient(
 
 def _accumulate(totals: Matrix, sums: list[list[Variable]], height: Value, first: Value) -> None:
     for fresh in cases(first):
-        # Rows past the height are spare. They go first, to the last row, which then overwrites them.
+        # Spare rows are stored first, in the last row's place, and that then overwrites them.
         lines = [totals.row(smaller(i, height - 1)) for i in range(TILE_ROWS)]
         places = [(i, Span(j * LANES), j) for i in range(TILE_ROWS) for j in range(len(sums[0]))]
         values = [sums[i][j] if fresh else sums[i][j] + lines[i][at] for i, at, j in places]

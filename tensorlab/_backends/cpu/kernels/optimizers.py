@@ -38,7 +38,7 @@ def _update(
                 return NotImplemented
             if not all(map(is_float, {each.dtype for each in arrays})):
                 return NotImplemented
-            if not all([each.flags.writeable for each in arrays]):
+            if not all(each.flags.writeable for each in arrays):
                 return NotImplemented
             width = len(tensors) // len(steps)
             by_step = {step: _plain(coefficients(settings, step)) for step in set(steps)}

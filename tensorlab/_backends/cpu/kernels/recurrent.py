@@ -7,7 +7,7 @@ through all the steps, with the recurrent weights packed once, and never waits f
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from tensorlab._backends.cpu.jit.maths import sigmoid, tanh
 from tensorlab._backends.cpu.jit.memory import Pointer, Span
 from tensorlab._backends.cpu.jit.values import Value, where
 from tensorlab._backends.cpu.kernels import tiles
-from tensorlab._backends.cpu.kernels.copies import dense, dense_or_none, is_float, sum_over, wide
+from tensorlab._backends.cpu.kernels.copies import dense_or_none, is_float, sum_over, wide
 from tensorlab._backends.cpu.kernels.correlation import pack_transposed
 from tensorlab._backends.cpu.kernels.matmul import product
 from tensorlab._backends.cpu.kernels.table import KERNELS
@@ -184,7 +184,7 @@ def _backward(
         later, earlier = (via_state[:-1], output[1:]) if reverse else (via_state[1:], output[:-1])
         return product(_rows(later).T, _rows(earlier), first) if steps > 1 else first
 
-    makers = [
+    makers: list[Callable[[], np.ndarray]] = [
         lambda: product(_rows(via_input), w_ih).reshape(x.shape),
         *(functools.partial(np.asarray, each) for each in of_states),
         lambda: product(_rows(via_input).T, _rows(x)),

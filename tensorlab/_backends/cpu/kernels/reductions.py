@@ -49,12 +49,16 @@ def _logit_entropy(a: Value, b: Value, weight: Value | None, positive: Value | N
     return loss if weight is None else loss * weight
 
 
+def _as_operand(setting: Any) -> Any:
+    return setting if setting is None or type(setting) is np.ndarray else float(setting)
+
+
 def _loss(loop: Loop, a: np.ndarray, b: np.ndarray, reduction: str, *settings: Any) -> Any:
     arrays = [each for each in (b, *settings) if type(each) is np.ndarray]
     usual = is_float(a.dtype) and all(each.dtype == a.dtype for each in arrays)
     if a.size < SMALL or not usual or b.shape != a.shape:
         return NotImplemented
-    operands = [a, b, *(float(each) if np.isscalar(each) else each for each in settings)]
+    operands = [a, b, *map(_as_operand, settings)]
     if reduction == "none":
         result = empty(a.shape, a.dtype)
         loop.map((result,), operands)

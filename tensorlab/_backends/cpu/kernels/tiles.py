@@ -29,6 +29,7 @@ from tensorlab._backends.cpu.jit.values import (
 )
 
 TILE_ROWS = 6
+_SQUARE = 8
 FEW_ROWS = 3  # Up to here, packing the right operand costs more than it saves.
 _STREAMS = 8  # Rows of a large operand that are read side by side.
 _BLOCK_DEPTH = 256
@@ -86,18 +87,22 @@ def transpose(
     target: Pointer, target_step: Value, source: Pointer, step: Value, rows: Value, columns: Value
 ) -> None:
     """`target[j * target_step + i] = source[i * step + j]`, for `i < rows` and `j < columns`."""
-    for whole in cases((rows >= LANES) & (columns >= LANES)):
+    for whole in cases((rows >= _SQUARE) & (columns >= _SQUARE)):
         if not whole:
             for i in loop(rows):
                 for j in loop(columns):
                     target[j * target_step + i] = source[i * step + j]
             continue
-        for next_top in loop(0, rows, LANES):
-            for next_left in loop(0, columns, LANES):  # The last squares overlap their neighbours.
-                top, left = smaller(next_top, rows - LANES), smaller(next_left, columns - LANES)
-                square = [source[Span((top + i) * step + left)] for i in range(LANES)]
-                for j, column in enumerate(transposed(square)):
-                    target[Span((left + j) * target_step + top)] = column
+        for next_top in loop(0, rows, _SQUARE):
+            for next_left in loop(
+                0, columns, _SQUARE
+            ):  # The last squares overlap their neighbours.
+                top, left = smaller(next_top, rows - _SQUARE), smaller(next_left, columns - _SQUARE)
+                square = [
+                    source[Span((top + at) * step + left, None, _SQUARE)] for at in range(_SQUARE)
+                ]
+                for at, column in enumerate(transposed(square)):
+                    target[Span((left + at) * target_step + top, None, _SQUARE)] = column
 
 
 @routine
@@ -108,8 +113,8 @@ def _pack(
     whole = count // width * width
     vectors = range(0, width, LANES)
     with when(whole < count):  # Leftovers in the padding could be slow denormals.
-        for at in loop(0, depth * width, LANES):
-            panels[Span(whole * depth + at)] = 0
+        for place in loop(0, depth * width, LANES):
+            panels[Span(whole * depth + place)] = 0
     with when(column_step == 1):
         for top in loop(0, depth, 8):  # A few rows at a time, so that both sides stream.
             for left in loop(0, whole, width):
@@ -238,10 +243,10 @@ def _store_tile(
         for row in loop(rows):
             for left in loop(0, smaller(columns, width), LANES):
                 for span in _clipped(left, columns):
-                    total = spill[Span(row * width + left)]
+                    value = spill[Span(row * width + left)]
                     for adding in cases(adds):
                         c.row(row)[span] = (
-                            fma(total, alpha, addend.row(row)[span]) if adding else total * alpha
+                            fma(value, alpha, addend.row(row)[span]) if adding else value * alpha
                         )
 
 

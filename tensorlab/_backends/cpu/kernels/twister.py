@@ -57,8 +57,8 @@ def _temper(task: Task, out: Pointer, state: Pointer, count: Value) -> None:
 @Kernel
 def _compare(task: Task, out: Pointer, state: Pointer, count: Value, limit: Value) -> None:
     for at in spans(*task.share(count, LANES)):
-        pair = [_tempered(state[Span(2 * at.start + half)]) for half in (0, LANES)]
-        high, low = (shuffle(*pair, range(first, 2 * LANES, 2)) for first in (0, 1))
+        a, b = (_tempered(state[Span(2 * at.start + half)]) for half in (0, LANES))
+        high, low = (shuffle(a, b, range(first, 2 * LANES, 2)) for first in (0, 1))
         out[at] = ((high & 0x1FFFFF).to(INT) << 32 | low.to(INT, signed=False)) < limit
 
 

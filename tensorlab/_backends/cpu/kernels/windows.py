@@ -39,7 +39,9 @@ class Windows(NamedTuple):
         windows, taps = self.table.shape
         batch, channels = planes.shape[:2]
         scratch = (size + 1 + 3 * windows + taps) * LANES * planes.itemsize
-        tasks = tasks_for(batch * channels * (size + self.table.size))
+        tasks = tasks_for(
+            batch * channels * (size + self.table.size), batch * -(-channels // LANES)
+        )
         kernel(tasks, *args, self.table, batch, channels, size, windows, taps, scratch=scratch)
 
 

@@ -17,7 +17,7 @@ from tensorlab._backends.cpu.jit.flow import cases, ceil_div, loop, when
 from tensorlab._backends.cpu.jit.kernel import Kernel, Task, parts_for, tasks_for
 from tensorlab._backends.cpu.jit.memory import Pointer, Span
 from tensorlab._backends.cpu.jit.target import LANES
-from tensorlab._backends.cpu.jit.values import Value, Variable, fma, fold, larger, smaller
+from tensorlab._backends.cpu.jit.values import Value, Variable, fold, larger, smaller
 from tensorlab._backends.cpu.kernels import tiles
 from tensorlab._backends.cpu.kernels.copies import FLOAT32, dense
 from tensorlab._backends.cpu.kernels.correlation import Axis, pack_transposed
@@ -166,10 +166,10 @@ def _correlate(
                 corner = pixels + (2 * (band - first) * line + 2 * column * _PANEL)
                 for at in loop(0, _PANEL, LANES):
                     square = Matrix(products.row(tile) + at, 4 * _PANEL, _PANEL)
-                    for place, value in enumerate(_both_ways(_outputs, 4, square.vector)):
+                    for pixel, value in enumerate(_both_ways(_outputs, 4, square.vector)):
                         if bias is not None:
                             value = value + bias[Span.upto(channel + at, outputs)]
-                        corner[Span(place // 2 * line + place % 2 * _PANEL + at)] = value
+                        corner[Span(pixel // 2 * line + pixel % 2 * _PANEL + at)] = value
                         check.set(check + value * 0)
             for row in loop(2 * first, 2 * (first + count)):
                 item, y = row // (2 * grid.down), row % (2 * grid.down)
@@ -236,10 +236,9 @@ def _correlate_gradient(
                 for at in loop(0, width, LANES):
                     target = panels + (at // _PANEL * _PANEL * depth + tile * _PANEL + at % _PANEL)
                     square = Matrix(corner + at, line, outputs)
-                    for place, value in enumerate(
-                        _both_ways(_outputs_transposed, 2, square.vector)
-                    ):
-                        target[Span(place * block)] = value
+                    values = _both_ways(_outputs_transposed, 2, square.vector)
+                    for index, value in enumerate(values):
+                        target[Span(index * block)] = value
             for place in loop(_PLACES):
                 row = (unit // blocks * _PLACES + place) * channels
                 total = Matrix(partial, outputs).starting(row, left)
