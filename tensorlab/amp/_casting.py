@@ -48,6 +48,8 @@ class Caster:
     def around(self, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         """Run a composite with its arguments cast, and with autocast off."""
         outer, name = modes.interceptors, function.__name__
+        if any(POLICIES[kind].get(name) is Policy.BY_PARTS for kind in self.dtypes):
+            return function(*args, **kwargs)
         modes.interceptors = tuple(each for each in outer if each is not self)
         try:
             for kind in self.dtypes if kwargs.get("out") is None else ():

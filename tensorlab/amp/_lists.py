@@ -11,6 +11,7 @@ class Policy(Enum):
     FLOAT32 = auto()
     FLOAT32_RESULT = auto()  # Read the half type, and accumulate into float32.
     WIDEST = auto()  # Run in the widest of the arguments' types.
+    BY_PARTS = auto()  # Let the ops inside a composite be cast one by one.
     REFUSED = auto()
 
 
@@ -57,5 +58,6 @@ POLICIES = {
             svd svdvals tensorinv tensorsolve triangular_solve
         """,
         WIDEST="Cat IndexCopy Stack",
+        BY_PARTS="einsum multi_dot",
     ),
 }

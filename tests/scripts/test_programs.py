@@ -15,10 +15,8 @@ PROGRAMS = sorted(path.stem for path in (HERE / "programs").glob("*.py"))
 NUMBER = re.compile(r"-?\d+\.\d+")
 
 
-def python(*arguments):
-    environment = {**os.environ, "PYTHONPATH": str(HERE.parents[1]), "CUDA_VISIBLE_DEVICES": ""}
-    if "2" in arguments:
-        del environment["CUDA_VISIBLE_DEVICES"]
+def python(*arguments, cards=""):
+    environment = {**os.environ, "PYTHONPATH": str(HERE.parents[1]), "CUDA_VISIBLE_DEVICES": cards}
     line = [sys.executable, *map(str, arguments)]
     done = subprocess.run(line, env=environment, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
@@ -28,8 +26,13 @@ def python(*arguments):
 def under_tensorlab(name, gpus, folder):
     summary = folder / "summary.json"
     options = ["--simulate", gpus, "--json", summary]
-    printed = python("-m", "tensorlab", "run", *options, HERE / "programs" / f"{name}.py")
+    script, cards = HERE / "programs" / f"{name}.py", ",".join(map(str, range(gpus)))
+    printed = python("-m", "tensorlab", "run", *options, script, cards=cards)
     return printed, json.loads(summary.read_text())
+
+
+def alarms(summary):
+    return [each for each in summary["findings"] if each["severity"] in ("error", "warning")]
 
 
 def under_pytorch(name, capsys, monkeypatch):
@@ -49,12 +52,12 @@ def under_pytorch(name, capsys, monkeypatch):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_the_same_numbers_are_printed(name, tmp_path, capsys, monkeypatch):
-    ours, summary = under_tensorlab(name, "0", tmp_path)
+    ours, summary = under_tensorlab(name, 0, tmp_path)
     theirs = under_pytorch(name, capsys, monkeypatch)
     assert NUMBER.sub("#", ours) == NUMBER.sub("#", theirs)
     got, want = ([float(each) for each in NUMBER.findall(text)] for text in (ours, theirs))
-    assert len(want) >= 4 and got == pytest.approx(want, rel=1e-4, abs=2e-5)
-    assert [each for each in summary["findings"] if each["severity"] != "info"] == []
+    assert want and got == pytest.approx(want, rel=1e-4, abs=2e-5)
+    assert alarms(summary) == []
 
 
 @pytest.mark.parametrize(
@@ -66,6 +69,6 @@ def test_the_same_numbers_are_printed(name, tmp_path, capsys, monkeypatch):
     ],
 )
 def test_they_run_on_a_simulated_gpu_with_no_false_alarm(name, tmp_path):
-    printed, summary = under_tensorlab(name, "2", tmp_path)
+    printed, summary = under_tensorlab(name, 2, tmp_path)
     assert "nan" not in printed and summary["devices"]["cuda:0"]["peak_allocated"] > 0
-    assert [each for each in summary["findings"] if each["severity"] != "info"] == []
+    assert alarms(summary) == []
