@@ -11,7 +11,7 @@ FACTORIES = frozenset(
     {*_LIKES, *(f"{name}_like" for name in _LIKES), *(f"new_{name}" for name in _LIKES[:4])}
     | {"arange", "eye", "linspace", "logspace", "normal", "randperm", "scalar_tensor"}
 )
-_MOVES = frozenset({"to", "cuda", "cpu", "type", "type_as"})
+_MOVES = frozenset({"to", "cuda", "cpu", "type", "type_as", "cast"})  # `cast` is `half` and kin.
 _PRINTS = frozenset({"__repr__", "__str__", "__format__"})
 _TIMING = ("<magic-timeit", "<timed", "<timeit")
 # Code here works through whole models, in tensorlab and in PyTorch alike.

@@ -182,6 +182,16 @@ class NonFinite(Event):
 
 
 @dataclass(slots=True)
+class ConversionDiscarded(Event):
+    """A statement made a tensor in another dtype on the same device, and kept nothing of it."""
+
+    storage: int  # The original's.
+    before: str
+    after: str
+    site: Site
+
+
+@dataclass(slots=True)
 class Broadcast(Event):
     """A pointwise op or a loss paired (..., n, 1) with (..., n), with no sign that it was meant."""
 

@@ -56,6 +56,4 @@ def format_order(given: memory_format, ndim: int) -> Order:
 def check_layout(given: layout | None) -> None:
     """Refuse any `layout=` but the one that there is."""
     if given is not None and given is not strided:
-        raise NotImplementedError(
-            f"tensorlab has only strided tensors; {given} is out of scope"
-        )
+        raise NotImplementedError(f"tensorlab has only strided tensors; {given} is out of scope")

@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 from tensorlab._backends import registry
 from tensorlab._base.files import replacing
+from tensorlab._base.sites import is_users_file
 from tensorlab._cli import aliases
 from tensorlab.lab import _text
 from tensorlab.lab._plan import Planner
@@ -68,7 +69,8 @@ class Script:
 
     def namespaces(self) -> list[Namespace]:
         frames = traceback.walk_tb(self.error.__traceback__ if self.error else None)
-        return [vars(self._module), *(locals_of(frame) for frame, _ in frames)]
+        own = (frame for frame, _ in frames if is_users_file(frame.f_code.co_filename))
+        return [vars(self._module), *map(locals_of, own)]
 
 
 def main(options: argparse.Namespace) -> int:

@@ -50,7 +50,7 @@ class Note:
 
 
 def note_on(storage: Storage) -> Note:
-    note = getattr(storage, "note", None)
+    note = storage.note
     if type(note) is tuple:
         note = storage.note = Note(*note)
     elif note is None:
@@ -103,7 +103,7 @@ def saved_by(node: Node) -> tuple[Saved, ...]:
     for saved in node._saved_tensors():
         if saved.tensor is not None:
             storage = saved.tensor._storage
-            note = getattr(storage, "note", None)
+            note = storage.note
             if type(note) is tuple:
                 found[note[0]] = _new_tuple(Saved, (note[0], storage.owner.nbytes))
             elif (note := note_on(storage)).role != "parameter":

@@ -146,7 +146,7 @@ def kernel(
         _thread.mutator = op, site
     for result in results:
         storage = result._storage
-        note = getattr(storage, "note", None)
+        note = storage.note
         if note is None and storage.entry is None:
             storage.note = next_id(), op, site  # `note_on` makes a Note of it, if anyone asks.
         elif not (note := note_on(storage)).op:
@@ -244,6 +244,13 @@ def transfer(
             bus.emit(found)
 
 
+def converted(source: Tensor, result: Tensor) -> None:
+    """A tensor was copied to another dtype on its own device."""
+    if modes.running_node is None and current_call().discards_move:
+        names = str(source._dtype), str(result._dtype)
+        bus.emit(events.ConversionDiscarded(note_on(source._storage).id, *names, user_site()))
+
+
 def _shortened(origin: Origin) -> Origin:
     """Its birth and its last move, so that a tensor that goes to and fro keeps no long chain."""
     earlier = origin.moved_from
@@ -281,7 +288,7 @@ def node_made(node: Node, results: Sequence[Tensor]) -> None:
         return
     if not results and is_parameter(output):
         take_role(output, "parameter")
-    note = getattr(output._storage, "note", None)
+    note = output._storage.note
     is_new = type(note) is tuple and output._view is None and hasattr(node, "_plan")
     site = note[2] if note and is_new else user_site(3)  # Its kernel has just looked.
     _announce(node, output._storage.backend.label, output._data.shape, thread.scopes, site)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tensorlab._backends.registry import backend_for
 from tensorlab._base import devices
 from tensorlab._base.dtypes import uint8
@@ -12,6 +14,7 @@ from tensorlab._base.modes import modes
 from tensorlab._base.shapes import as_ints, check_shape, dense_strides, extent
 from tensorlab._core.graph import needs_grad
 from tensorlab._core.tensor_base import Geometry, alias_as, allocate, geometry_of, take_memory
+from tensorlab._ops.placement import from_numpy
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -30,6 +33,23 @@ class UntypedStorage:
         storage = cls.__new__(cls)
         storage._bytes = alias_as(tensor, Geometry((tensor._storage.nbytes,), (1,), 0, uint8))
         return storage
+
+    @classmethod
+    def from_file(cls, filename: str, shared: bool = False, nbytes: int = 0) -> UntypedStorage:
+        """Map a file's first bytes. Writes reach the file only if it is `shared`."""
+        if not nbytes:
+            return cls()
+        mapped = np.memmap(filename, np.uint8, "r+" if shared else "c", shape=nbytes)
+        return cls._of(from_numpy(np.asarray(mapped)))
+
+    def __getitem__(self, index: int | slice) -> UntypedStorage | int:
+        if not isinstance(index, slice):
+            return int(self._bytes[index])
+        if index.step not in (None, 1):
+            raise RuntimeError("a storage can only be sliced with a step of 1")
+        if not self._bytes.is_cpu:
+            raise RuntimeError("only a storage on the CPU can be sliced")
+        return self._of(from_numpy(self._bytes.numpy()[index]))
 
     @property
     def device(self) -> devices.device:

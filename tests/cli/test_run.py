@@ -126,3 +126,10 @@ def test_plan_stops_after_two_steps(command, tmp_path):
 def test_plan_fails_with_the_line_that_runs_out(command):
     done = command(TRAINING, "--simulate", "T4:6GiB", action="plan")
     assert done.returncode == 1 and "cuda:0 runs out of memory at train.py:9" in done.stderr
+
+
+def test_after_a_crash_tensors_keep_the_users_names(command, tmp_path):
+    source = "import torch\nnet = torch.nn.Linear(2, 2).cuda()\nx = torch.ones(1, 2)\nnet(x)\n"
+    assert command(source, "--json", "s.json").returncode == 1
+    tensors = json.loads((tmp_path / "s.json").read_text())["tensors"]
+    assert {row["name"] for row in tensors} == {"net.weight", "net.bias", "x"}

@@ -116,7 +116,10 @@ def convert(
     if origin is backend:
         if input._dtype is element and keeps_layout and not copy:
             return input
-        return apply(ToCopy, input, element, order)
+        result = apply(ToCopy, input, element, order)
+        if bus.active and input._dtype is not element:
+            reporting.converted(input, result)
+        return result
     result = alias(input)
     converts = input._dtype is not element or not has_order(input, order)
     if converts and origin.retired:  # No kernel can run there any more.

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tensorlab._base.calls import FACTORIES
-from tensorlab._base.events import BackwardStarted, ModuleEntered, StepEnded, Sync, Transfer
+from tensorlab._base.events import (
+    BackwardStarted,
+    ConversionDiscarded,
+    ModuleEntered,
+    StepEnded,
+    Sync,
+    Transfer,
+)
 from tensorlab._base.sites import Site
 from tensorlab.lab._findings.rule import Recent, Rule, on, quoted
 from tensorlab.lab._state import Finding
@@ -65,6 +72,18 @@ class DiscardedMove(Rule):
         cost = _Streak()
         cost.add(event)
         cost.charge(finding)
+
+    @on(ConversionDiscarded)
+    def conversion(self, event: ConversionDiscarded) -> None:
+        if self.repeat("discarded-move", event.site) is None:
+            name = self.names().of_storage(event.storage)
+            self.report(
+                "discarded-move",
+                event.site,
+                f"The copy in {event.after} is thrown away, and {quoted(name, 'the tensor')} is"
+                f" still {event.before}. Only modules convert in place.",
+                f"Keep the result: {name or 'x'} = {name or 'x'}.to({event.after}).",
+            )
 
 
 class RepeatedUpload(Rule):

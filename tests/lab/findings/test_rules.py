@@ -81,3 +81,13 @@ def test_without_value_checks_a_nan_loss_says_how_to_get_them():
     summary = run.summary()
     assert summary["findings"] == []
     assert "check_values=True" in summary["notes"][0]
+
+
+@pytest.mark.parametrize("convert", ["x.half()", "x.to(tensorlab.int64)"])
+def test_a_discarded_conversion_is_found_and_a_kept_one_is_not(convert):
+    def kinds(statement):
+        with lab.record() as run:
+            exec(statement, {"x": tensorlab.ones(2), "tensorlab": tensorlab})
+        return [finding["kind"] for finding in run.summary()["findings"]]
+
+    assert (kinds(convert), kinds(f"x = {convert}")) == (["discarded-move"], [])
