@@ -137,7 +137,9 @@ def _stacking_edges(
             leaves.setdefault(fold, []).append(index)
     for fold, inputs in zip(folding.fold_of, folding.inputs, strict=True):
         if fold in leaves:
-            outside = (at for at in inputs if not nodes[at].leaf and folding.fold_of[at] is not fold)
+            outside = (
+                at for at in inputs if not nodes[at].leaf and folding.fold_of[at] is not fold
+            )
             if (tail := next(outside, None)) is not None:
                 yield from ((tail, leaf) for leaf in leaves.pop(fold))
 

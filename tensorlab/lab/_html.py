@@ -29,7 +29,7 @@ style-src 'unsafe-inline'; script-src 'unsafe-inline' 'wasm-unsafe-eval' blob:; 
 <title>tensorlab report</title>
 <style>
 :root {{ color-scheme: light dark; }}
-body {{ max-width: 1280px; margin: 0 auto; padding: 8px 20px 32px; font: 13px system-ui, sans-serif; }}
+body {{ max-width: 1280px; margin: 0 auto; padding: 8px 20px; font: 13px system-ui, sans-serif; }}
 h1 {{ margin-bottom: 4px; font-size: 18px; font-weight: 600; }}
 p {{ margin-top: 0; }}
 </style>

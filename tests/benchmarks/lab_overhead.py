@@ -178,7 +178,7 @@ def views(options):
             drawn = page.wait_for_function("window.drawnAt").json_value() / 1e3
             loaded = page.evaluate("window.loadedAt") / 1e3
             seconds = drawn - loaded
-            text = f"the report on {label} loads in {loaded:.2f} s, and its graph takes {seconds:.2f} s"
+            text = f"{label}: the report loads in {loaded:.2f} s, the graph takes {seconds:.2f} s"
             yield text, seconds, DRAWING_TARGET_SECONDS
 
 

@@ -165,3 +165,27 @@ def test_empty_views_say_what_to_do(page, show):
     expect(view.locator(".tl-empty code")).to_have_count(4)
     page.get_by_role("tab", name="Overview").press("ArrowLeft")
     expect(view).to_contain_text("Nothing to report")
+
+
+def test_a_fused_kernel_opens_into_its_ops_and_source(show):
+    with lab.record(simulate=1) as run:
+        torch.compile(lambda t: (0.1 * t).tanh())(torch.ones(4096, device="cuda"))
+    fused = show(run, "Transfers").locator(".tl-fused")
+    fused.get_by_text("Fused kernel").click()
+    expect(fused.locator(".tl-detail")).to_contain_text(["called at", "mul", "tanh"])
+    expect(fused.locator("pre")).to_be_visible()
+
+
+def test_merged_ranks_each_get_their_lanes(page, show, tmp_path, monkeypatch):
+    for rank in (0, 1):
+        monkeypatch.setenv("RANK", str(rank))
+        with lab.record(simulate=2) as run:
+            shard = torch.ones((rank + 1) * KIB).to(f"cuda:{rank}")  # noqa: F841
+        run.save(tmp_path / str(rank))
+    view = show(lab.load(tmp_path / "0", tmp_path / "1"), "Memory")
+    expect(view.locator(".tl-track")).to_have_text(
+        [re.compile("rank 0 cuda:0.*peak 1 KiB"), re.compile("rank 1 cuda:1.*peak 2 KiB")]
+    )
+    page.get_by_role("tab", name="Transfers").click()
+    lanes = view.locator("[aria-label='y-axis tick label'] text")
+    expect(lanes).to_have_text(["rank 0 host", "rank 0 cuda:0", "rank 1 host", "rank 1 cuda:1"])

@@ -38,7 +38,9 @@ def serve(folder):
     notifications = folder / "JUPYTERLAB_SETTINGS_DIR" / "@jupyterlab" / "apputils-extension"
     root, token = folder / "notebooks", secrets.token_hex(16)
     page_config = folder / "JUPYTER_CONFIG_DIR" / "labconfig"
-    settings = folder / "JUPYTERLAB_SETTINGS_DIR" / "tensorlab-jupyterlab" / "plugin.jupyterlab-settings"
+    settings = (
+        folder / "JUPYTERLAB_SETTINGS_DIR" / "tensorlab-jupyterlab" / "plugin.jupyterlab-settings"
+    )
     for each in (extensions, notifications, page_config, settings.parent, root):
         each.mkdir(parents=True)
     # The debugger logs an error whenever a kernel is shut down under it.

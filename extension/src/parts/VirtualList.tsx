@@ -1,5 +1,5 @@
 import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
+import { useRef, useState } from "preact/hooks";
 
 const ROW_HEIGHT = 22;
 const SPARE_ROWS = 12;
@@ -8,18 +8,22 @@ interface Props<Row> {
   label: string;
   rows: Row[];
   visibleRows: number;
+  /** Never shrink, so that rows which come and go do not shake what lies below. */
+  steady?: boolean;
   keyOf: (row: Row) => string;
   draw: (row: Row) => ComponentChildren;
 }
 
 /** A scrolling list that has elements only for the rows in sight. */
-export function VirtualList<Row>({ label, rows, visibleRows, keyOf, draw }: Props<Row>) {
+export function VirtualList<Row>({ label, rows, visibleRows, steady, keyOf, draw }: Props<Row>) {
   const [top, setTop] = useState(0);
+  const tallest = useRef(0);
+  if (steady) tallest.current = Math.max(tallest.current, Math.min(rows.length, visibleRows));
   const first = Math.max(0, Math.min(top, rows.length - visibleRows) - SPARE_ROWS);
   return (
     <div
       class="tl-list"
-      style={{ maxHeight: visibleRows * ROW_HEIGHT }}
+      style={{ minHeight: tallest.current * ROW_HEIGHT, maxHeight: visibleRows * ROW_HEIGHT }}
       onScroll={(event) => setTop(Math.floor(event.currentTarget.scrollTop / ROW_HEIGHT))}
     >
       <div

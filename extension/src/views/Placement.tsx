@@ -181,6 +181,7 @@ function Lane({ device, tensors, order, filtered, brief }: LaneProps) {
         label={`Tensors on ${device.name}`}
         rows={rows}
         visibleRows={brief ? 6 : 16}
+        steady={brief}
         keyOf={(branch) => branch.key}
         draw={(branch) =>
           branch.children.length ? (

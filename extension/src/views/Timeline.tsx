@@ -44,7 +44,7 @@ export function Timeline({ transfers, brief }: { transfers: Transfers; brief?: b
           </Swatch>
         )}
         {all.some((span) => !span.modelled) && <Swatch colour="var(--tl-quiet)">Measured</Swatch>}
-        <span class="tl-quiet tl-end">
+        <span class="tl-quiet tl-end tl-minor">
           {count < total && `${format.whole(count)} of ${format.whole(total)}`}
         </span>
         {!brief && (
