@@ -12,7 +12,7 @@ if BACKEND not in ("simulated", "stand-in", "real"):
     raise ValueError(f"DEVICE_SUITE must be simulated, stand-in or real, not {BACKEND!r}")
 
 
-def run_suite(backend, *arguments, environment=None, capture=True):
+def run_suite(backend, *arguments, environment=None, capture=True, timeout=None):
     """Run pytest in a child process, since a process keeps the driver that it loads first."""
     inherited = {name: value for name, value in os.environ.items() if "PYTEST_XDIST" not in name}
     inherited.pop("TENSORLAB_SIMULATE", None)
@@ -23,4 +23,5 @@ def run_suite(backend, *arguments, environment=None, capture=True):
         stdout=subprocess.PIPE if capture else None,
         stderr=subprocess.STDOUT if capture else None,
         text=True,
+        timeout=timeout,
     )

@@ -35,6 +35,15 @@ _splitmix = cupy.ElementwiseKernel(
 )
 
 
+class _Linalg:
+    """CuPy ignores a failure to converge unless told not to. These ops wait for the card anyway."""
+
+    def __getattr__(self, name: str) -> Any:
+        routine = getattr(cupy.linalg, name)
+        iterates = name in ("eig", "eigh", "eigvals", "eigvalsh", "svd")
+        return cupyx.errstate(linalg="raise")(routine) if iterates else routine
+
+
 class CupyModule(ArrayModule):
     """`drain(start)` waits for the current stream, and counts that as the running op's sync."""
 
@@ -71,6 +80,7 @@ class CupyModule(ArrayModule):
     def splitmix(self, first: int, count: int) -> Array:
         return _splitmix(np.uint64(first), cupy.empty(count, np.uint64))
 
+    linalg = _Linalg()
     concatenate = staticmethod(concatenate)
 
     def stack(self, arrays: Sequence[Array], axis: int = 0) -> Array:

@@ -124,7 +124,7 @@ class Module(NamedTuple):
 
     def function(self, name):
         sources[name] = self.source
-        dynamic_shared = r"extern\s+__shared__\s+([\w ]+?)\s+(\w+)\[\]"
+        dynamic_shared = r"extern\s+__shared__\s+([\w :<>]+?)\s+(\w+)\[\]"
         source = re.sub(dynamic_shared, r"static \1 \2[49152 / sizeof(\1)]", self.source)
         source += f"\nHOST_CUDA_EXPORT({self.expressions.get(name, name)})\n"
         without_complex = source.replace("#include <cupy/complex.cuh>", "")

@@ -117,11 +117,13 @@ def replace_before_import(runtime):
     for name, module in {**modules, "cublas": Cublas(runtime)}.items():
         sys.modules[module.__name__] = module
         setattr(package, name, module)
-    sys.modules["cupy.cuda.cufft"] = Absent("cupy.cuda.cufft", "cuFFT")
+    for name, title in (("cupy.cuda.cufft", "cuFFT"), ("cupyx.cusolver", "cuSOLVER")):
+        sys.modules[name] = Absent(name, title)
 
 
 def replace_after_import(runtime):
     import cupy
+    import cupyx
     from cupy.cuda import thrust
 
     def array_at(pointer, element, shape):
@@ -154,4 +156,5 @@ def replace_after_import(runtime):
     thrust.sort, thrust.argsort, thrust.lexsort = sort, argsort, lexsort
     for name in ("default_rng", "Generator", "XORWOW", "MRG32k3a", "Philox4x3210"):
         setattr(cupy.random, name, refuse_generators)
+    cupyx.cusolver = sys.modules["cupyx.cusolver"]
     cupy.cuda.cufft = sys.modules["cupy.cuda.cufft"]
