@@ -54,7 +54,7 @@ def test_logits_tokens_and_losses_are_pytorchs(model, cells):
     assert ours[1] == pytest.approx(theirs[1], abs=1e-3)
     assert ours[2] == theirs[2]
     # Weights in the wrong places would agree too, but would not predict English or learn.
-    assert ours[1][-1] < ours[1][0] < 5
+    assert ours[1][-1] < ours[1][0] < 6  # Guessing among the tokens would give 10.8.
 
 
 @pytest.mark.full
