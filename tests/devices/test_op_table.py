@@ -33,31 +33,43 @@ def rows():
 
 
 @contextlib.contextmanager
-def no_secret_syncs():
-    """On the stand-in, fail if the driver was made to wait and the lab was not told."""
-    if BACKEND != "stand-in":
-        yield
-        return
+def unless_a_library_is_absent():
     try:
-        with journal.watch() as calls, lab.record() as run:
-            yield
+        yield
     except Unsupported as refusal:
         if str(refusal) not in ABSENT_LIBRARIES:
             raise
         pytest.skip(f"the stand-in has no {refusal}")
-    assert len(calls.of("sync")) == sum(row["count"] for row in run.summary()["syncs"])
+    except NotImplementedError as refusal:
+        if not str(refusal).startswith("CuPy has no"):
+            raise
+        pytest.skip(str(refusal))
+
+
+@contextlib.contextmanager
+def nothing_in_secret():
+    """On the stand-in, fail if the driver waited or uploaded and the lab was not told."""
+    if BACKEND != "stand-in":
+        yield
+        return
+    with journal.watch() as calls, lab.record() as run:
+        yield
+    summary = run.summary()
+    uploads = [row for row in summary["transfers"] if row["source"] == "cpu"]
+    told = [sum(row["count"] for row in rows) for rows in (summary["syncs"], uploads)]
+    assert [len(calls.of("sync")), len(calls.of("upload"))] == told
 
 
 @pytest.mark.parametrize("case", rows())
 def test_values_and_gradients(cuda, case, request):
     dtypes = case.dtypes if request.config.getoption("--full") else case.dtypes[:1]
     for dtype in dtypes:
-        with no_secret_syncs():
+        with unless_a_library_is_absent(), nothing_in_secret():
             result = case.run(tensorlab, dtype, cuda)[0]
         expected = case.run(torch, dtype)[0]
         assert_same(result, expected, case.tolerance)
     if case.grads and "float32" in case.dtypes:
-        with no_secret_syncs():
+        with unless_a_library_is_absent(), nothing_in_secret():
             gradients = case.derivatives(tensorlab, "float32", cuda, orders=1)
         assert all(gradient.device == cuda for gradient in flatten(gradients))
         expected = case.derivatives(torch, "float32", orders=1)

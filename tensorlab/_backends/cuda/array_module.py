@@ -83,6 +83,11 @@ class CupyModule(ArrayModule):
     linalg = _Linalg()
     concatenate = staticmethod(concatenate)
 
+    def asarray(self, a: Any, dtype: Any = None) -> Array:
+        if isinstance(a, (int, float, complex, np.generic)):  # A kernel's argument, not an upload.
+            return cupy.full((), a, dtype)
+        return cupy.asarray(a, dtype)
+
     def stack(self, arrays: Sequence[Array], axis: int = 0) -> Array:
         return concatenate([cupy.expand_dims(each, axis) for each in arrays], axis)
 

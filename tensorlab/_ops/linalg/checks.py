@@ -120,7 +120,7 @@ class CheckErrors(Primitive):
 
     @staticmethod
     def forward(xp: ArrayModule, info: Index, op: str, message: str) -> None:
-        if info.any():
+        if xp.read_count(info.any()):
             at = int((info != 0).argmax())
             where = f"(Batch element {at}): " if info.ndim else ""
             raise LinAlgError(f"{op}: {where}{message.format(int(info.ravel()[at]))}")

@@ -66,7 +66,7 @@ class LinalgMatrixExp(Primitive):
         result = identity = xp.eye(a.shape[-1], dtype=wide.dtype)
         for term in range(14, 0, -1):
             result = identity + small @ result / term
-        for done in range(int(halvings.max())):
+        for done in range(xp.read_count(halvings.max())):
             result = xp.where(halvings > done, result @ result, result)
         return result
 

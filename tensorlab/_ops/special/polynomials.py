@@ -36,7 +36,7 @@ class Polynomial(RealFloating):
         if family.shifted:
             x = 2 * x - 1
         n = xp.where(xp.isfinite(n), n, -1)
-        highest = int(n.max()) if n.size else 0
+        highest = xp.read_count(xp.minimum(n.max(), 2.0**62)) if n.size else 0
         if highest > MAX_DEGREE:
             raise RuntimeError(f"a polynomial's degree may be at most {MAX_DEGREE}, got {highest}")
         before, current = xp.ones_like(x), family.first(x)

@@ -171,7 +171,8 @@ class Symbol(NDArrayOperatorsMixin):
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise Untraceable
 
-    __getattr__ = __getitem__ = __setitem__ = __array__ = __bool__ = __float__ = __len__ = _refuse
+    __getattr__ = __getitem__ = __setitem__ = __len__ = __array__ = _refuse
+    __bool__ = __int__ = __index__ = __float__ = __complex__ = _refuse
 
 
 def _where(trace: Trace, condition: Any, a: Any, b: Any) -> Symbol:
