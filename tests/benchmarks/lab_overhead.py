@@ -158,7 +158,10 @@ def views(options):
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"),
+            args=["--disable-background-networking", "--disable-gpu"],
+        )
         page, report = browser.new_page(), Path(folder, "report.html")
         page.add_init_script(NOTE_WHEN_DRAWN)
 
@@ -175,7 +178,8 @@ def views(options):
         yield f"10,000 tensors scroll at {frame:.1f} ms a frame", frame, FRAME_TARGET_MILLISECONDS
         for label, program in (("a 12-layer GPT", deep_gpt), ("a 1,000-step RNN", long_rnn)):
             open_report_of(program)
-            drawn = page.wait_for_function("window.drawnAt").json_value() / 1e3
+            page.locator(".tl-box").first.wait_for()
+            drawn = page.evaluate("window.drawnAt") / 1e3
             loaded = page.evaluate("window.loadedAt") / 1e3
             seconds = drawn - loaded
             text = f"{label}: the report loads in {loaded:.2f} s, the graph takes {seconds:.2f} s"

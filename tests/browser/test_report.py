@@ -184,7 +184,10 @@ def test_merged_ranks_each_get_their_lanes(page, show, tmp_path, monkeypatch):
         run.save(tmp_path / str(rank))
     view = show(lab.load(tmp_path / "0", tmp_path / "1"), "Memory")
     expect(view.locator(".tl-track")).to_have_text(
-        [re.compile("rank 0 cuda:0.*peak 1 KiB"), re.compile("rank 1 cuda:1.*peak 2 KiB")]
+        [
+            re.compile("rank 0 cuda:0.*peak 1 KiB", re.S),
+            re.compile("rank 1 cuda:1.*peak 2 KiB", re.S),
+        ]
     )
     page.get_by_role("tab", name="Transfers").click()
     lanes = view.locator("[aria-label='y-axis tick label'] text")

@@ -7,7 +7,7 @@ import { KINDS, type Memory, type Track } from "../snapshot";
 const QUIET = "var(--tl-quiet)";
 // As shares of the chart's width.
 const STEP_LABEL_WIDTH = 0.26;
-const CELL_LABEL_WIDTH = 0.12;
+const CHARACTER_WIDTH = 0.02;
 
 // The steadiest at the bottom, so that what comes and goes does not shake the rest.
 const STACKING = (["parameter", "optimizer", "gradient", "saved", "other"] as const).map((kind) =>
@@ -67,9 +67,9 @@ export function memoryPlot({ track, capacity, memory, picked }: Subject): Plot.P
 
   const cells = memory.cells
     .filter(({ tick }) => tick >= start)
-    .map(({ label, tick }) => ({ label, x: xOf(tick) }));
+    .map(({ label, tick }) => ({ label: label.split("::").at(-1)!, x: xOf(tick) }));
   const roomy = cells.filter(
-    ({ x }, index) => (cells[index + 1]?.x ?? 1.05) - x > CELL_LABEL_WIDTH,
+    ({ x, label }, index) => (cells[index + 1]?.x ?? 1.05) - x > label.length * CHARACTER_WIDTH,
   );
   const steps = memory.steps.map(([number, tick]) => ({ number, x: xOf(tick) }));
   const stepAt = new Map<number, string>();
