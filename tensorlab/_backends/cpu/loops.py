@@ -214,9 +214,11 @@ class Loop:
         self, task: Task, table: Pointer, layout: _Layout, streams: tuple[bool, ...], *operands: Any
     ) -> None:
         nest = _Nest(table, layout, operands)
+        # Along one long run, several vectors at once hide the latency of a long formula.
+        lanes = LANES * (4 if layout.kept == 0 and 1 < self._cost <= 8 else 1)
         for row, left, right in nest.runs(*task.share(nest.count(nest.kept) * nest.inner, 64)):
             here = nest.moved(nest.operands, nest.kept, row)
-            for at in spans(left, right):
+            for at in spans(left, right, lanes):
                 values = self._formula(*_read(here[len(streams) :], at))
                 values = values if isinstance(values, list) else [values]
                 for result, value, streamed in zip(here, values, streams, strict=False):

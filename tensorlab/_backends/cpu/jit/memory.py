@@ -126,11 +126,11 @@ class Pointer:
             call(name, "void", stored, address, constant(1, INT32), _or_all(mask, lanes))
 
     def stream(self, at: Span, value: Operand) -> None:
-        """Store past the caches, where the vector is whole. It has to be aligned to its size."""
+        """Store past the caches, where the vector is whole. It has to be aligned to `LANES`."""
         if at.mask is not None:
             return self.__setitem__(at, value)
         stored, size = self._narrow(convert(value, self.kind, at.lanes)), self.element.itemsize
-        write(f"store {stored}, {self._locate(at.start)}, align {size * at.lanes}, {_UNCACHED}")
+        write(f"store {stored}, {self._locate(at.start)}, align {size * LANES}, {_UNCACHED}")
 
     def prefetch(self, at: Index) -> None:
         hints = (constant(number, INT32) for number in (0, 3, 1))  # Data, to read, into L1.

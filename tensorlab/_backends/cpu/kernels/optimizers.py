@@ -14,8 +14,6 @@ from tensorlab._backends.cpu.kernels.copies import is_float
 from tensorlab._backends.cpu.kernels.table import FEW, stands_in_for
 from tensorlab._backends.cpu.loops import Loop
 
-_COST = 4
-
 
 def _update(
     primitive: str, coefficients: Callable[[Any, Any], tuple[Any, ...]]
@@ -29,7 +27,7 @@ def _update(
         def written(*values: Any) -> list[Value]:
             return [value for value in formula(*values) if value is not None]
 
-        loop = Loop(written, formula.__name__, _COST)
+        loop = Loop(written, formula.__name__)
 
         @stands_in_for(primitive)
         def kernel(settings: Any, steps: Sequence[Any], *tensors: Any) -> Any:
