@@ -105,7 +105,7 @@ class LBFGS(Optimizer):
         return strong_wolfe(probe, start, guess, float(direction.abs().max()), tries)
 
     @no_grad()
-    def step(self, closure: Callable[[], Any]) -> Any:  # type: ignore[override]
+    def step(self, closure: Callable[[], Any]) -> Any:
         """Iterate up to `max_iter` times, and return the loss from before the first."""
         group, state = self.param_groups[0], self._state
         last_evaluation = state.setdefault("func_evals", 0) + group["max_eval"]

@@ -51,7 +51,8 @@ def test_logits_tokens_and_losses_are_pytorchs(model, cells):
     ours, theirs = (run_cells(lib, cells, model) for lib in (tensorlab, torch))
     print(f"logits differ by {abs(ours[0] - theirs[0]).max():.1e} at most")
     np.testing.assert_allclose(ours[0], theirs[0], rtol=0, atol=1e-3)
-    assert ours[1] == pytest.approx(theirs[1], abs=1e-3)
+    # Rounding can put a ReLU on its other side, and the next steps then differ a little.
+    assert ours[1] == pytest.approx(theirs[1], rel=2e-3 if model == "resnet" else 1e-4)
     assert ours[2] == theirs[2]
     # Weights in the wrong places would agree too, but would not predict English or learn.
     assert ours[1][-1] < ours[1][0] < 6  # Guessing among the tokens would give 10.8.

@@ -57,7 +57,7 @@ class Pool:
         lives = {each.process.sentinel: number for number, each in enumerate(self._workers)}
         try:
             while ready := wait([*awaited, *lives], timeout or None):
-                source = next((each for each in ready if each in awaited), None)
+                source: Any = next((each for each in ready if each in awaited), None)
                 if source is None:
                     raise self._death(lives[ready[0]])
                 try:
