@@ -27,6 +27,7 @@ _LOSSES = """
     BinaryCrossEntropyWithLogits CtcLoss HuberLoss MseLoss NllLoss SmoothL1Loss
     cdist cosine_embedding_loss hinge_embedding_loss kl_div l1_loss margin_ranking_loss
     multi_margin_loss multilabel_margin_loss poisson_nll_loss soft_margin_loss triplet_margin_loss
+    smooth_l1_loss
 """
 
 POLICIES = {
@@ -58,6 +59,6 @@ POLICIES = {
             svd svdvals tensorinv tensorsolve triangular_solve
         """,
         WIDEST="Cat IndexCopy Stack",
-        BY_PARTS="einsum multi_dot",
+        BY_PARTS="einsum multi_dot tensordot",
     ),
 }

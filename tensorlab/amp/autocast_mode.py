@@ -38,6 +38,11 @@ def get_autocast_dtype(device_type: str) -> dtypes.dtype:
     return active().get(device_type) or state.dtypes[_kind(device_type)]
 
 
+def get_autocast_gpu_dtype() -> dtypes.dtype:
+    """The older spelling of `get_autocast_dtype("cuda")`."""
+    return get_autocast_dtype("cuda")
+
+
 def set_autocast_enabled(device_type: str, enabled: bool) -> None:
     """Turn autocast on or off for this thread, with no block."""
     switch(_kind(device_type), get_autocast_dtype(device_type) if enabled else None)

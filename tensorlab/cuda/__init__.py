@@ -1,7 +1,7 @@
 """GPUs, real or simulated: devices, streams, memory and random state."""
 
 from tensorlab._base.errors import OutOfMemoryError
-from tensorlab.cuda import amp
+from tensorlab.cuda import amp, nvtx
 from tensorlab.cuda._devices import (
     can_device_access_peer,
     current_device,
@@ -133,6 +133,7 @@ __all__ = [
     "memory_stats",
     "memory_stats_as_nested_dict",
     "memory_summary",
+    "nvtx",
     "reset_accumulated_memory_stats",
     "reset_max_memory_allocated",
     "reset_max_memory_cached",

@@ -135,7 +135,7 @@ class TransformedDistribution(Distribution):
         transforms: Transform | Sequence[Transform],
         validate_args: bool | None = None,
     ) -> None:
-        self.transforms = (
+        self.transforms: list[Any] = (
             list(transforms) if isinstance(transforms, (list, tuple)) else [transforms]
         )
         if not all(isinstance(each, Transform) for each in self.transforms):

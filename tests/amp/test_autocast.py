@@ -39,6 +39,7 @@ CALLS = {
     "cross_entropy": lambda t, F, a, b: F.cross_entropy(a, b.argmax(1)),
     "mse_loss": lambda t, F, a, b: F.mse_loss(a, b),
     "l1_loss": lambda t, F, a, b: F.l1_loss(a, b),
+    "smooth_l1_loss": lambda t, F, a, b: F.smooth_l1_loss(a, b),
     "kl_div": lambda t, F, a, b: F.kl_div(a, b.abs(), reduction="sum"),
     "cosine_similarity": lambda t, F, a, b: F.cosine_similarity(a, b),
     "interpolate": lambda t, F, a, b: F.interpolate(a.unsqueeze(0), scale_factor=2),

@@ -48,3 +48,22 @@ def test_one_failed_process_ends_the_rest(failure, error, message):
             pass
     assert caught.value.error_index == 1
     assert not any(process.is_alive() for process in running.processes)
+
+
+def test_the_default_tensor_type_sets_dtype_and_device(gpus):
+    try:
+        tensorlab.set_default_tensor_type("torch.cuda.DoubleTensor")
+        assert isinstance(tensorlab.ones(1), tensorlab.cuda.DoubleTensor)
+        assert tensorlab.get_device_module(tensorlab.ones(1).device) is tensorlab.cuda
+    finally:
+        tensorlab.set_default_tensor_type(tensorlab.FloatTensor)
+    assert isinstance(tensorlab.ones(1), tensorlab.FloatTensor)
+
+
+def test_marked_code_runs_as_it_is_and_what_is_lacking_says_so():
+    marks = [tensorlab.jit.script, tensorlab.jit.ignore(), tensorlab.compiler.disable]
+    for mark in [*marks, tensorlab.cuda.nvtx.range("span")]:
+        assert mark(lambda x: -x)(2) == -2
+    for lacking in (tensorlab.jit.load, tensorlab.nn.Identity().share_memory):
+        with pytest.raises(NotImplementedError, match="tensorlab lacks"):
+            lacking()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from tensorlab._base import dtypes
 from tensorlab._base.bus import bus
@@ -43,6 +43,12 @@ class Module(_calling.Calling, _state.State):
                 vars(self)[name].update(value)
             else:
                 vars(self)[name] = value
+
+    def share_memory(self) -> NoReturn:
+        """Raise: tensors cross between processes only as copies."""
+        raise NotImplementedError(
+            "tensorlab lacks memory shared between processes; send a state_dict() through a queue"
+        )
 
     def train(self, mode: bool = True) -> Self:
         """Put this module and all under it in training mode, or take them out of it."""

@@ -1,6 +1,6 @@
 """Datasets, the order that their items are drawn in, and loading them in batches."""
 
-from tensorlab.utils.data._collate import default_collate, default_convert
+from tensorlab.utils.data._utils.collate import default_collate, default_convert
 from tensorlab.utils.data._worker import get_worker_info
 from tensorlab.utils.data.dataloader import DataLoader
 from tensorlab.utils.data.dataset import (

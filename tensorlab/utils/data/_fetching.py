@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tensorlab._ops.placement import tensor
 from tensorlab._tensor import Tensor
-from tensorlab.utils.data._collate import default_collate
+from tensorlab.utils.data._utils.collate import default_collate
 from tensorlab.utils.data.dataset import IterableDataset, Subset, TensorDataset, items_at
 from tensorlab.utils.data.sampler import batches_of
 

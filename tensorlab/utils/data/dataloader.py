@@ -11,9 +11,9 @@ from typing import Any, Generic
 
 from tensorlab import cuda
 from tensorlab._ops.random import Generator
-from tensorlab.utils.data._collate import default_collate, default_convert, pinned
 from tensorlab.utils.data._fetching import Ended, Recipe, start_epoch
 from tensorlab.utils.data._pool import Pool
+from tensorlab.utils.data._utils.collate import default_collate, default_convert, pinned
 from tensorlab.utils.data._worker import Failure
 from tensorlab.utils.data.dataset import Item, IterableDataset
 from tensorlab.utils.data.sampler import (
