@@ -37,5 +37,5 @@ def run(
     loop = _loop(chain, closing is not None)
     if closing is None:
         return loop.map(results, operands).native.source
-    how, scale = ("sum", 1 / closing.terms) if closing.how == "mean" else (closing.how, 1.0)
-    return loop.reduce(how, results[0].reshape(closing.kept_shape), operands, scale).native.source
+    how, divisor = ("sum", closing.terms) if closing.how == "mean" else (closing.how, 1)
+    return loop.reduce(how, results[0].reshape(closing.kept_shape), operands, divisor).native.source

@@ -46,6 +46,7 @@ class _Layout(NamedTuple):
     reduced: int
     inner_steps: tuple[int, ...]
     inner_reduced: bool
+    short: bool  # Rows that would fill half a vector at most.
 
 
 class _Plan(NamedTuple):
@@ -82,7 +83,8 @@ def _arrange(
     kept = [dimension for dimension in outer if dimension[1] or not reducing]
     reduced = [dimension for dimension in outer if reducing and not dimension[1]]
     steps = tuple(step if step in (0, 1) else _GENERAL for step in inner[1:])
-    layout = _Layout(len(kept), len(reduced), steps, reducing and not inner[1])
+    short = not reducing and inner[0] <= 4 and bool(outer)
+    layout = _Layout(len(kept), len(reduced), steps, reducing and not inner[1], short)
     return np.array([*kept, *reduced, inner], np.int64), layout
 
 
@@ -129,7 +131,7 @@ class _Nest:
             left.set(0)
 
 
-def _read(operands: Sequence[Any], at: Span) -> list[Any]:
+def _read(operands: Sequence[Any], at: Span | Value) -> list[Any]:
     return [each[at] if isinstance(each, Pointer) else each for each in operands]
 
 
@@ -173,23 +175,23 @@ class Loop:
         return variant
 
     def reduce(
-        self, how: str, result: np.ndarray, operands: Sequence[Any], scale: float = 1.0
+        self, how: str, result: np.ndarray, operands: Sequence[Any], divisor: int = 1
     ) -> Variant:
         """Fill `result`, which is contiguous, and has size one along what is to be reduced.
 
-        `how` is "sum", "max" or "min". Sums are kept in float64, and multiplied by `scale`.
+        `how` is "sum", "max" or "min". Sums are kept in float64, and divided by `divisor`.
         """
         key = (how, *_signature((result, *operands)))
         plan = self._plans.get(key) or self._remember(key, self._plan(how, result, operands))
         tasks = tasks_for(plan.size * self._cost)
         if plan.parts == 1:
             plan.variant.run(
-                tasks, (plan.table, None, how, 1, result.size, scale, result, *operands)
+                tasks, (plan.table, None, how, 1, result.size, divisor, result, *operands)
             )
             return plan.variant
         partial = empty((plan.parts, *result.shape), _PARTIAL)
         sizes = (plan.parts, result.size)
-        plan.variant.run(tasks, (plan.table, None, how, *sizes, scale, partial, *operands))
+        plan.variant.run(tasks, (plan.table, None, how, *sizes, divisor, partial, *operands))
         result[...] = _REDUCERS[how].finish.reduce(partial)
         return plan.variant
 
@@ -201,7 +203,7 @@ class Loop:
         pieces = result.size if layout.inner_reduced else -(-result.size // _COLUMN_BLOCK)
         parts = parts_for(size, min(16 // pieces, size // result.size // 32))
         target = result if parts == 1 else np.empty(0, _PARTIAL)
-        variant = self._reducing.variant((table, layout, how, 1, 1, 1.0, target, *operands))
+        variant = self._reducing.variant((table, layout, how, 1, 1, 1, target, *operands))
         return _Plan(variant, table, layout, size, parts)
 
     def _remember(self, key: tuple[Any, ...], plan: _Plan) -> _Plan:
@@ -218,11 +220,11 @@ class Loop:
         lanes = LANES * (4 if layout.kept == 0 and 1 < self._cost <= 8 else 1)
         for row, left, right in nest.runs(*task.share(nest.count(nest.kept) * nest.inner, 64)):
             here = nest.moved(nest.operands, nest.kept, row)
-            for at in spans(left, right, lanes):
+            for at in loop(left, right) if layout.short else spans(left, right, lanes):
                 values = self._formula(*_read(here[len(streams) :], at))
                 values = values if isinstance(values, list) else [values]
                 for result, value, streamed in zip(here, values, streams, strict=False):
-                    if streamed:
+                    if streamed and isinstance(at, Span):
                         result.stream(at, value)
                     else:
                         result[at] = value
@@ -237,7 +239,7 @@ class Loop:
         how: str,
         parts: Value,
         part_size: Value,
-        scale: Value,
+        divisor: Value,
         *operands: Any,
     ) -> None:
         nest = _Nest(table, layout, operands)
@@ -263,7 +265,7 @@ class Loop:
                     here = nest.moved(base, nest.reduced, row)
                     for at in spans(left, right, total.lanes):
                         total.set(combine(total, term(here, at)))
-                result[0] = fold(total, combine) * scale
+                result[0] = fold(total, combine) / divisor
                 continue
             left = piece % blocks * _COLUMN_BLOCK
             right = smaller(left + _COLUMN_BLOCK, nest.inner)
@@ -275,7 +277,7 @@ class Loop:
                 for at in spans(left, right):
                     totals[Span(at.start)] = combine(totals[Span(at.start)], term(here, at))
             for at in spans(left, right):
-                result[at] = totals[at] * scale
+                result[at] = totals[at] / divisor
 
 
 _PARTIAL = np.dtype(np.float64)

@@ -115,3 +115,14 @@ def test_convolution_keeps_infinities_and_huge_values_within_their_windows():
         x[2, 1, 6, 6] = special
         call = lambda t, x, weight: t.conv2d(x, weight, None, 1, 1)  # noqa: E731
         assert_like_reference(call, x, weight, uses="Convolution", backward=False, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_resampling(dtype, threads):
+    def call(t, x):
+        f = t.nn.functional
+        modes = ("nearest", "bilinear", "bicubic", "area")
+        resized = [f.interpolate(x, size, mode=mode) for mode in modes for size in ((50, 61), 19)]
+        return *resized, f.pad(x, (1, 2, 3, 0), "reflect"), f.adaptive_avg_pool2d(x, (5, 1))
+
+    assert_like_torch(call, normal(5, 11, 30, 27), uses="Resample ResampleBackward", dtype=dtype)

@@ -29,6 +29,7 @@ def test_reductions_keep_nan_and_inf():
 
 def test_a_long_sum_loses_nothing():
     assert tensorlab.full((3_000_001,), 0.1).sum().item() == np.float32(3_000_001 * 0.10000000149)
+    assert {tensorlab.ones(size).mean().item() for size in range(20_001, 20_050)} == {1}
 
 
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
@@ -91,3 +92,16 @@ def test_layer_norm_and_rms_norm(dtype):
     arrays = normal(20, 90, 45) + 2, normal(45), normal(45, seed=2)
     uses = "LayerNorm LayerNormBackward RmsNorm RmsNormBackward"
     assert_like_torch(call, *arrays, uses=uses, dtype=dtype, backward=True)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_spreads_norms_and_running_sums(dtype, dim):
+    def call(t, a):
+        norms = a.norm(dim=dim), a.norm(1, dim, keepdim=True), a.norm()
+        return a.var(dim), a.std(dim, correction=0), *norms, a.logsumexp(dim), a.cumsum(dim)
+
+    uses = "Var Std LinalgVectorNorm Logsumexp Cumsum"
+    assert_like_torch(
+        call, normal(30, 201, 3) + 1, uses=uses, dtype=dtype, backward=dtype != "bfloat16"
+    )

@@ -71,11 +71,12 @@ def test_additions_by_index(dim, threads):
         line = index[0, 0]
         spread = line.view([-1 if at == dim else 1 for at in range(3)]).expand(35, 35, 35)
         return [
+            source.gather(dim, index),
             *(base().index_add(dim, line, source), base().index_add_(dim, line, source)),
             *(base().scatter_add(dim, index, source), base().scatter_add_(dim, spread, source)),
         ]
 
-    uses = "ScatterAdd ScatterAddInto"
+    uses = "Gather ScatterAdd ScatterAddInto"
     assert_like_torch(call, normal(35, 35, 35), index, uses=uses)
 
 

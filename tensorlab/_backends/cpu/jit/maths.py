@@ -193,10 +193,10 @@ def power(x: Operand, y: Operand) -> Value:
 def maximum(a: Operand, b: Operand) -> Value:
     """The larger of two, or NaN if either is."""
     a, b = unify(a, b)
-    return where((a > b) | (a != a), a, b)
+    return where(a != a, a, larger(a, b))
 
 
 def minimum(a: Operand, b: Operand) -> Value:
     """The smaller of two, or NaN if either is."""
     a, b = unify(a, b)
-    return where((a < b) | (a != a), a, b)
+    return where(a != a, a, smaller(a, b))

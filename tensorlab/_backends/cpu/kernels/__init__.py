@@ -15,6 +15,7 @@ from tensorlab._backends.cpu.kernels import (  # noqa: F401  Each registers its 
     pooling,
     recurrent,
     reductions,
+    resampling,
     rows,
     softmax,
 )

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorlab._backends.array_module import ArrayModule
 from tensorlab._backends.cpu.jit import maths
 from tensorlab._backends.cpu.jit.flow import ceil_div, loop, spans
 from tensorlab._backends.cpu.jit.kernel import Kernel, Task, tasks_for
@@ -17,12 +16,11 @@ from tensorlab._backends.cpu.jit.target import LANES
 from tensorlab._backends.cpu.jit.values import Value, Variable, fma, fold, larger, smaller, where
 from tensorlab._backends.cpu.kernels import tiles
 from tensorlab._backends.cpu.kernels.copies import cast, dense, is_float, wide
-from tensorlab._backends.cpu.kernels.table import stands_in_for
+from tensorlab._backends.cpu.kernels.table import NUMPY, stands_in_for
 from tensorlab._backends.cpu.kernels.tiles import Matrix
 from tensorlab._backends.cpu.pool import empty
 from tensorlab._backends.cpu.threads import get_num_threads
 
-_XP = ArrayModule(np, "scipy")
 _LEAST_WORK = 4096
 _MOST_DRAWN = 1 << 22  # Dropout's mask is drawn for about this many scores at a time.
 
@@ -206,7 +204,7 @@ def _batches(
         count, chosen, keep = min(step, n.batch - first), arrays, None
         if thinning:
             chosen = [a if a is None or len(a) == 1 else a[first : first + count] for a in arrays]
-            keep = dense(thinning.draw(_XP, stream, (count, *n[1:4])), logsumexp.dtype)
+            keep = dense(thinning.draw(NUMPY, stream, (count, *n[1:4])), logsumexp.dtype)
         chosen = [*chosen, keep]
         steps = [
             0 if a is None or a.shape[dim] == 1 else a.strides[dim] // a.itemsize

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from tensorlab._backends.cpu.kernels.copies import dense, identity, is_float, kept_shape, wide
+from tensorlab._backends.cpu.kernels.reductions import deviation, summed
 from tensorlab._backends.cpu.kernels.table import stands_in_for
 from tensorlab._backends.cpu.loops import Loop
 
 _LEAST = 4096
 
-_deviation = Loop(lambda x, mean: (x - mean) * (x - mean), "deviation")
 _covariance = Loop(lambda grad, x, mean: grad * (x - mean), "covariance")
 _standardise = Loop(lambda x, mean, scale, shift: (x - mean) * scale + shift, "standardise")
 _scale = Loop(lambda grad, scale: grad * scale, "scale")
@@ -24,15 +24,6 @@ _unstandardise = Loop(
 
 def _declines(x: np.ndarray) -> bool:
     return x.size < _LEAST or not is_float(x.dtype)
-
-
-def _sum(
-    loop: Loop, axes: tuple[int, ...], *operands: np.ndarray, mean: bool = False
-) -> np.ndarray:
-    first = operands[0]
-    result = np.empty(kept_shape(first.shape, axes), wide(first.dtype))
-    loop.reduce("sum", result, operands, result.size / first.size if mean else 1.0)
-    return result
 
 
 def _map(loop: Loop, like: np.ndarray, *operands: np.ndarray) -> np.ndarray:
@@ -58,8 +49,8 @@ def batch_norm(x: np.ndarray, weight: Any, bias: Any, *rest: Any) -> Any:
     if _declines(x):
         return NotImplemented
     (axes, shape), count = _batch_layout(x), x.size // x.shape[1]
-    mean = _sum(identity, axes, x, mean=True)
-    variance = _sum(_deviation, axes, x, mean, mean=True)
+    mean = summed(identity, axes, x, mean=True)
+    variance = summed(deviation, axes, x, mean, mean=True)
     rstd = 1 / np.sqrt(variance + eps)
     for running, seen in ((running_mean, mean), (running_var, variance * count / (count - 1))):
         if running is not None:
@@ -90,7 +81,10 @@ def batch_norm_backward(
     scale = rstd * _lined_up(weight, shape, x, 1)
     if not training and not any(needs[1:]):
         return [_map(_scale, x, grad, scale)]
-    of_bias, of_weight = _sum(identity, axes, grad), _sum(_covariance, axes, grad, x, mean) * rstd
+    of_bias, of_weight = (
+        summed(identity, axes, grad),
+        summed(_covariance, axes, grad, x, mean) * rstd,
+    )
     of_input = None
     if needs[0] and training:
         terms = scale * rstd * of_weight / count, scale * of_bias / count
@@ -111,8 +105,8 @@ def group_norm(input: np.ndarray, weight: Any, bias: Any, groups: int, eps: floa
     if _declines(input):
         return NotImplemented
     x = _grouped(input, groups)
-    shape, mean = (*x.shape[1:3], 1), _sum(identity, (2, 3), x, mean=True)
-    rstd = 1 / np.sqrt(_sum(_deviation, (2, 3), x, mean, mean=True) + eps)
+    shape, mean = (*x.shape[1:3], 1), summed(identity, (2, 3), x, mean=True)
+    rstd = 1 / np.sqrt(summed(deviation, (2, 3), x, mean, mean=True) + eps)
     scale, shift = rstd * _lined_up(weight, shape, x, 1), _lined_up(bias, shape, x, 0)
     out = _map(_standardise, x, x, mean, scale, shift)
     return out.reshape(input.shape), mean[..., 0, 0], rstd[..., 0, 0]
@@ -126,7 +120,10 @@ def group_norm_backward(
         return NotImplemented
     grad, x = _grouped(grad, mean.shape[1]), _grouped(input, mean.shape[1])
     mean, rstd, count = mean[..., None, None], rstd[..., None, None], x[0, 0].size
-    of_bias, of_weight = _sum(identity, (3,), grad), _sum(_covariance, (3,), grad, x, mean) * rstd
+    of_bias, of_weight = (
+        summed(identity, (3,), grad),
+        summed(_covariance, (3,), grad, x, mean) * rstd,
+    )
     of_input = None
     if needs[0]:
         scale = rstd * _lined_up(weight, (*x.shape[1:3], 1), x, 1)

@@ -143,8 +143,8 @@ def kept_shape(shape: tuple[int, ...], dims: tuple[int, ...]) -> tuple[int, ...]
     return tuple([1 if dim in dims else size for dim, size in enumerate(shape)])
 
 
-def sum_over(array: np.ndarray, axes: tuple[int, ...], scale: float = 1.0) -> np.ndarray:
+def sum_over(array: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
     """Sum a float array that is not empty. The axes stay, with size one."""
     result = empty(kept_shape(array.shape, axes), array.dtype)
-    identity.reduce("sum", result, (array,), scale)
+    identity.reduce("sum", result, (array,))
     return result

@@ -9,7 +9,7 @@ import numpy as np
 from tensorlab._backends.cpu.kernels import windows
 from tensorlab._backends.cpu.kernels.copies import cast, dense, is_float, wide
 from tensorlab._backends.cpu.kernels.correlation import axes_of
-from tensorlab._backends.cpu.kernels.table import FEW, stands_in_for
+from tensorlab._backends.cpu.kernels.table import FEW, NUMPY, stands_in_for
 
 
 def _windows(a: np.ndarray, sizes: tuple[int, ...], window: Any, ceil_mode: bool) -> Any:
@@ -39,7 +39,7 @@ def max_pool_backward(grad: np.ndarray, indices: np.ndarray, shape: tuple[int, .
 
 
 def _divisors(how: Any, sizes: tuple[int, ...], table: Any, like: np.ndarray) -> np.ndarray:
-    return np.full(table.outputs, how.divisors(np, sizes, like), like.dtype)
+    return np.full(table.outputs, how.divisors(NUMPY, sizes, like), like.dtype)
 
 
 @stands_in_for("AvgPool")

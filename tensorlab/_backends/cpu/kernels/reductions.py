@@ -1,15 +1,28 @@
-"""Sums, means and extremes along any axes, and the losses that end in one."""
+"""Sums, extremes, spreads and norms along any axes, and the losses that end in one."""
 
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from tensorlab._backends.cpu.jit import maths
-from tensorlab._backends.cpu.jit.values import Value, where
-from tensorlab._backends.cpu.kernels.copies import SMALL, identity, is_float, kept_shape
+from tensorlab._backends.cpu.jit.flow import loop
+from tensorlab._backends.cpu.jit.kernel import Kernel, Task, tasks_for
+from tensorlab._backends.cpu.jit.memory import Pointer
+from tensorlab._backends.cpu.jit.target import LANES
+from tensorlab._backends.cpu.jit.values import DOUBLE, Value, Variable, where
+from tensorlab._backends.cpu.kernels.copies import (
+    SMALL,
+    dense,
+    identity,
+    is_float,
+    kept_shape,
+    wide,
+)
+from tensorlab._backends.cpu.kernels.lines import around, lines
 from tensorlab._backends.cpu.kernels.table import KERNELS, stands_in_for
 from tensorlab._backends.cpu.loops import Loop
 from tensorlab._backends.cpu.pool import empty
@@ -23,7 +36,7 @@ def _reduce(
         return NotImplemented
     result = empty(kept_shape(a.shape, dims), result_type)
     if how == "mean":
-        identity.reduce("sum", result, (a,), result.size / a.size)
+        identity.reduce("sum", result, (a,), a.size // result.size)
     else:
         identity.reduce(how, result, (a,))
     return result if keepdim else result.squeeze(dims)
@@ -36,6 +49,82 @@ for _how, _primitives in {
     "min": ("Amin", "Min"),
 }.items():
     KERNELS.update(dict.fromkeys(_primitives, functools.partial(_reduce, _how)))
+
+
+def summed(formula: Loop, axes: tuple[int, ...], *operands: Any, mean: bool = False) -> np.ndarray:
+    """A formula's sum or mean, in float32 at least. The first operand has the whole shape."""
+    first = operands[0]
+    result = np.empty(kept_shape(first.shape, axes), wide(first.dtype))
+    formula.reduce("sum", result, operands, first.size // result.size if mean else 1)
+    return result
+
+
+def _square(x: Value) -> Value:
+    return x * x
+
+
+deviation = Loop(lambda x, mean: _square(x - mean), "deviation")
+_NORMS: dict[float, Loop] = {1: Loop(abs, "magnitude"), 2: Loop(_square, "square")}
+_powers = Loop(lambda x, peak: maths.exp(x - peak), "powers", 6)
+
+
+def _declines(a: np.ndarray) -> bool:
+    return a.size < SMALL or not is_float(a.dtype)
+
+
+def _spread(root: bool, a: np.ndarray, dims: Any, keepdim: bool, correction: float) -> Any:
+    count = math.prod([a.shape[dim] for dim in dims])
+    if _declines(a) or count <= correction:
+        return NotImplemented
+    result = np.empty(kept_shape(a.shape, dims), np.float64)
+    mean = summed(identity, dims, a, mean=True)
+    deviation.reduce("sum", result, (a, mean))
+    result /= count - correction
+    result = np.sqrt(result) if root else result
+    return result if keepdim else result.squeeze(dims)
+
+
+KERNELS.update(Var=functools.partial(_spread, False), Std=functools.partial(_spread, True))
+
+
+@stands_in_for("LinalgVectorNorm")
+def vector_norm(a: np.ndarray, p: float, dims: tuple[int, ...], keepdim: bool) -> Any:
+    if _declines(a) or p not in _NORMS:
+        return NotImplemented
+    total = summed(_NORMS[p], dims, a)
+    result = np.sqrt(total) if p == 2 else total
+    return result if keepdim else result.squeeze(dims)
+
+
+@stands_in_for("Logsumexp")
+def logsumexp(a: np.ndarray, dims: tuple[int, ...], keepdim: bool) -> Any:
+    if _declines(a):
+        return NotImplemented
+    peak = np.empty(kept_shape(a.shape, dims), wide(a.dtype))
+    identity.reduce("max", peak, (a,))
+    peak[np.isinf(peak)] = 0
+    result = np.log(summed(_powers, dims, a, peak)) + peak
+    return result if keepdim else result.squeeze(dims)
+
+
+@Kernel
+def _running_sums(
+    task: Task, out: Pointer, x: Pointer, outer: Value, size: Value, inner: Any
+) -> None:
+    for line in lines(task, outer, size, inner):
+        total = Variable(0, DOUBLE, 1 if inner is None else LANES)
+        for at in loop(line.start, line.start + size) if inner is None else line:
+            total.add(x[at])
+            out[at] = total
+
+
+@stands_in_for("Cumsum")
+def cumsum(a: np.ndarray, dim: int, element: Any) -> Any:
+    if _declines(a) or not element.is_floating_point:
+        return NotImplemented
+    out = empty(a.shape, element._numpy)
+    _running_sums(tasks_for(4 * a.size), out, dense(a), *around(a.shape, dim))
+    return out
 
 
 def _huber(a: Value, b: Value, delta: Value, scale: Value) -> Value:
@@ -53,7 +142,7 @@ def _as_operand(setting: Any) -> Any:
     return setting if setting is None or type(setting) is np.ndarray else float(setting)
 
 
-def _loss(loop: Loop, a: np.ndarray, b: np.ndarray, reduction: str, *settings: Any) -> Any:
+def _loss(formula: Loop, a: np.ndarray, b: np.ndarray, reduction: str, *settings: Any) -> Any:
     arrays = [each for each in (b, *settings) if type(each) is np.ndarray]
     usual = is_float(a.dtype) and all(each.dtype == a.dtype for each in arrays)
     if a.size < SMALL or not usual or b.shape != a.shape:
@@ -61,10 +150,10 @@ def _loss(loop: Loop, a: np.ndarray, b: np.ndarray, reduction: str, *settings: A
     operands = [a, b, *map(_as_operand, settings)]
     if reduction == "none":
         result = empty(a.shape, a.dtype)
-        loop.map((result,), operands)
+        formula.map((result,), operands)
         return result
     result = empty((1,) * a.ndim, a.dtype)
-    loop.reduce("sum", result, operands, 1 / a.size if reduction == "mean" else 1.0)
+    formula.reduce("sum", result, operands, a.size if reduction == "mean" else 1)
     return result.reshape(())
 
 

@@ -21,6 +21,7 @@ from tensorlab._backends.cpu.kernels.copies import (
     wide,
     zeros,
 )
+from tensorlab._backends.cpu.kernels.lines import around
 from tensorlab._backends.cpu.kernels.table import stands_in_for
 from tensorlab._backends.cpu.pool import empty
 from tensorlab._backends.cpu.threads import get_num_threads
@@ -93,6 +94,11 @@ def embedding_backward(
     return out
 
 
+def _covers(index: np.ndarray, a: np.ndarray, dim: int) -> bool:
+    """Whether the index has `a`'s shape in every other dimension."""
+    return index.shape[:dim] == a.shape[:dim] and index.shape[dim + 1 :] == a.shape[dim + 1 :]
+
+
 def _can_add(target: np.ndarray, values: Any) -> bool:
     usual = type(values) is np.ndarray and values.size >= _LEAST and values.dtype == target.dtype
     return usual and target.dtype in (FLOAT32, FLOAT64)
@@ -140,7 +146,7 @@ def scatter_add_into(
     out: Any, a: np.ndarray, dim: int, index: Any, source: Any, reduce: Any
 ) -> Any:
     before, after = a.shape[:dim], a.shape[dim + 1 :]
-    if index.shape[:dim] != before or index.shape[dim + 1 :] != after:
+    if not _covers(index, a, dim):
         return NotImplemented
     if reduce != "add" or not _can_add(a, source) or not index.ndim == source.ndim == a.ndim:
         return NotImplemented
@@ -155,6 +161,31 @@ def scatter_add_into(
     else:
         sizes = math.prod(before), a.shape[dim], index.shape[dim], math.prod(after)
         _add_elements(tasks_for(4 * index.size), out, dense(source), dense(index), *sizes)
+    return out
+
+
+@Kernel
+def _pick_elements(task: Task, out: Pointer, a: Pointer, index: Pointer, *sizes: Any) -> None:
+    outer, length, count, inner = sizes
+    for item in loop(*task.share(outer)):
+        source = a + item * length * (1 if inner is None else inner)
+        for row in loop(item * count, (item + 1) * count):
+            if inner is None:
+                out[row] = source[index[row]]
+                continue
+            for column in loop(inner):
+                out[row * inner + column] = source[index[row * inner + column] * inner + column]
+
+
+@stands_in_for("Gather")
+def gather(a: np.ndarray, dim: int, index: np.ndarray) -> Any:
+    if index.size < _LEAST or not a.flags.c_contiguous or not is_float(a.dtype) or not a.ndim:
+        return NotImplemented
+    if not _covers(index, a, dim) or not _in_range(index, a.shape[dim]):
+        return NotImplemented
+    out, (outer, length, inner) = empty(index.shape, a.dtype), around(a.shape, dim)
+    sizes = outer, length, index.shape[dim], inner
+    _pick_elements(tasks_for(2 * index.size), out, a, dense(index), *sizes)
     return out
 
 
