@@ -34,9 +34,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.lab: $(SOURCES) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[lab]"
+	$(BIN)/python -m pip install --quiet $(PIP_OPTIONS) --editable ".[lab]"
 	touch $@
 
 $(VENV)/.dev: $(SOURCES) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[lab,test,lint]"
+	$(BIN)/python -m pip install --quiet $(PIP_OPTIONS) --editable ".[lab,test,lint]"
 	touch $@ $(VENV)/.lab

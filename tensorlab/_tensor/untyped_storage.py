@@ -55,6 +55,9 @@ class UntypedStorage:
     def device(self) -> devices.device:
         return self._bytes.device
 
+    def untyped(self) -> UntypedStorage:
+        return self
+
     def nbytes(self) -> int:
         return self._bytes.numel()
 
