@@ -20,7 +20,7 @@ collect_ignore = {
 
 @pytest.fixture
 def cuda(request):
-    """The last GPU. The first stays current, so that work which ignores its inputs' device shows."""
+    """The last GPU. The first stays current, so that work on the wrong device shows."""
     if BACKEND == "simulated":
         request.getfixturevalue("gpus")
     assert torch.cuda.is_simulated() == (BACKEND == "simulated")

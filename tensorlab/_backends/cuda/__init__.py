@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 
-from tensorlab._backends.cuda.probe import probe
+from tensorlab._backends.cuda import probe
 from tensorlab._backends.interface import Gpu
 
 
 @functools.cache
 def real_gpus() -> list[Gpu]:
     """The GPUs that CuPy can use, after `CUDA_VISIBLE_DEVICES`; `probe` says why there are none."""
-    count = probe().count
+    count = probe.probe().count
     if not count:
         return []
     from tensorlab._backends.cuda.gpu import CudaGpu

@@ -15,7 +15,6 @@ from tensorlab._backends.cuda.faults import Faults
 from tensorlab._backends.cuda.kernels.joining import concatenate
 from tensorlab._backends.cuda.kernels.scatter import scatter
 
-
 _tell_host = cupy.ElementwiseKernel(
     "T value, uint64 address", "", "*(long long *)address = value", "tensorlab_tell_host"
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections import deque
 from typing import Any
 
 import cupy
@@ -32,8 +33,8 @@ class Memory:
         self._books = books
         self._pool = cupy.get_default_memory_pool()
         self._segments: list[int] = []
-        self._in_flight: list[tuple[list[Marker], Any]] = []
-        self._lock = threading.RLock()  # A collection can release a block inside any method.
+        self._in_flight: deque[tuple[list[Marker], Any]] = deque()
+        self._lock = threading.RLock()
 
     def claim(self, nbytes: int) -> Block:
         block = Block(nbytes)
@@ -58,15 +59,13 @@ class Memory:
             self._in_flight.append((until, memory))
 
     def let_go(self) -> None:
-        """Drop what is held for work that has finished."""
+        """Drop what is held for work that has finished, oldest first."""
         if not self._in_flight:
             return
         with self._lock:
-            held, self._in_flight = self._in_flight, []
-            for markers, memory in held:
-                if not all(marker.done() for marker in markers):
-                    self._in_flight.append((markers, memory))
-                elif isinstance(memory, Block):
+            while self._in_flight and all(each.done() for each in self._in_flight[0][0]):
+                _, memory = self._in_flight.popleft()
+                if isinstance(memory, Block):
                     memory.owner = None
                     self._books.block_reusable(memory.size, memory.requested)
 

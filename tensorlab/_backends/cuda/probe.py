@@ -14,6 +14,7 @@ from typing import NamedTuple
 OLDEST_CUPY = (14, 2)
 OLDEST_CUDA = 12
 
+_CARD_TOO_OLD = "the card is too old for this CUDA"
 _SIMULATE = "Simulated GPUs need no driver: set TENSORLAB_SIMULATE=2."
 
 
@@ -68,7 +69,8 @@ def diagnose(driver: tuple[int, int] | None, wheels: dict[str, str], failure: st
     runs = f"the driver runs CUDA up to {driver[0]}.{driver[1]}"
     if driver[0] < OLDEST_CUDA:
         return Probe(0, f"{runs}, and CUDA {OLDEST_CUDA} is needed", "Update the NVIDIA driver.")
-    install = f'pip install "cupy-cuda{min(driver[0], 13)}x[ctk]>=14.2,<15" nvidia-ml-py'
+    cuda = OLDEST_CUDA if _CARD_TOO_OLD in failure else min(driver[0], 13)
+    install = f'pip install "cupy-cuda{cuda}x[ctk]>=14.2,<15" nvidia-ml-py'
     replace = f"Run: pip uninstall {' '.join(wheels)} && {install}"
     if not wheels and not failure:
         return Probe(0, "CuPy is not installed", f"Run: {install}")
@@ -100,5 +102,7 @@ def _count_with_cupy() -> int:
             raise ImportError(f"version {cupy.__version__} is too old")
         count: int = cupy.cuda.runtime.getDeviceCount()
         if count:
-            cupy.cuda.nvrtc.getVersion()  # Without NVRTC not even `a + b` would run.
+            oldest = min(cupy.cuda.nvrtc.getSupportedArchs())  # Even `a + b` needs NVRTC.
+            if all(int(cupy.cuda.Device(at).compute_capability) < oldest for at in range(count)):
+                raise RuntimeError(f"{_CARD_TOO_OLD}, which starts at sm_{oldest}")
     return count

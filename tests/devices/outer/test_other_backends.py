@@ -1,4 +1,4 @@
-"""Runs this folder's suite on CuPy: over the host stand-in, and on real hardware if there is any."""
+"""Runs the suite on CuPy: over the host stand-in, and on real hardware if there is any."""
 
 import pytest
 

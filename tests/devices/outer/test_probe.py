@@ -21,6 +21,7 @@ NO_DEVICE = "CUDARuntimeError: cudaErrorNoDevice: no CUDA-capable device is dete
         ((12, 4), CUDA_13, "too old", "built for CUDA 13", 'cuda13x && pip install "cupy-cuda12x'),
         ((13, 0), CUDA_12 | CUDA_13, "broken", "overwrite", "uninstall cupy-cuda12x cupy-cuda13x"),
         ((13, 0), CUDA_13, "OSError: no libnvrtc", "no libnvrtc", "[ctk]"),
+        ((13, 0), CUDA_13, "the card is too old for this CUDA", "too old", 'install "cupy-cuda12x'),
         ((13, 0), CUDA_13, NO_DEVICE, "sees no GPU", "nvidia-smi"),
     ],
 )

@@ -1,7 +1,7 @@
 
 typedef long long Index;
 
-#define KERNEL extern "C" __global__ void
+#define KERNEL extern "C" __global__ void __launch_bounds__(512)  // The largest team.
 #define NEGATIVE_INFINITY ((A)__int_as_float(0xff800000))
 
 #define FOR_EACH(i, count)                                              \
