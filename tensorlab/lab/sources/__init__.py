@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 __all__: list[str] = []
 
 # Each module has a `SOURCE`, and is imported only when its engine is asked for.
-ENGINES = {"tensorlab": "tensorlab.lab.sources._native"}
+ENGINES = {"tensorlab": "tensorlab.lab.sources._native", "torch": "tensorlab.lab.sources._torch"}
 
 
 @cache

@@ -1,0 +1,346 @@
+"""Follows PyTorch's backward graph: nodes made, run, released and dead.
+
+Autograd attaches a node only after the mode has returned, so each result is looked at again when
+the next op comes. Nodes take no weak reference; a `Watch` in their metadata dies with them.
+"""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from threading import get_ident
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tensorlab._base import events
+from tensorlab._base.calls import current_call
+from tensorlab._base.events import NodeMade, Operand, Saved, Scope
+from tensorlab._base.sites import UNKNOWN, Site, user_site
+from tensorlab._core.notes import Note, next_id
+from tensorlab.lab.sources._torch import probes, reports
+from tensorlab.lab.sources._torch.placement import shown
+from tensorlab.lab.sources._torch.state import listeners, process, thread, unseen
+from tensorlab.lab.sources._torch.storages import (
+    facts_on,
+    held_by,
+    stand_in_for,
+    storage_bytes,
+    take_role,
+)
+
+_KEY = "tensorlab"
+_ACCUMULATOR: Any = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
+_REST = 100  # Between samples of the norms: times as long as one took.
+
+
+class _Kept(NamedTuple):
+    note: Note
+    writes: int  # When it was saved.
+    device: str
+    shape: torch.Size
+
+
+class Watch:
+    """A node's record, and its hook."""
+
+    __slots__ = ("__weakref__", "_site", "fresh", "id", "kept", "leaf", "made", "released")
+    made: NodeMade
+
+    def __init__(self, site: Site) -> None:
+        self.id = next_id()
+        self._site = site  # Named as on our own nodes, for the ledger.
+        self.kept: list[_Kept] = []
+        self.leaf: weakref.ref[Tensor] | None = None
+        self.fresh = self.released = False
+
+    def __call__(self, grads: Sequence[Tensor | None]) -> None:
+        if listeners.active and _passes:
+            with torch._C.DisableTorchFunction():
+                _passes[-1].reach(self, grads)
+
+
+class _Alive(weakref.ref[Watch]):
+    __slots__ = ("id",)
+    id: int
+
+
+_alive: dict[int, _Alive] = {}
+_dead: deque[_Alive] = deque()
+
+
+def settle() -> None:
+    """Announce the nodes that the latest results have been given."""
+    if _dead:
+        bury()
+    results, thread.results = thread.results, []
+    for reference, site, scopes in results:
+        if (result := reference()) is not None and result.requires_grad:
+            try:
+                node = result.grad_fn
+            except RuntimeError:  # A view that PyTorch will refuse, if it is ever used.
+                continue
+            if node is not None:
+                watch = watch_of(node, site, scopes)
+                if reports.following.broadcasts and (note := held_by(result).note).broadcast:
+                    listeners.emit(replace(note.broadcast, node=watch.id))
+                    note.broadcast = None
+
+
+def bury() -> None:
+    while True:
+        try:
+            node = _dead.popleft().id
+        except IndexError:  # Not tested for first: another thread may take the last.
+            return
+        del _alive[node]
+        listeners.emit(events.NodeDied(node))
+
+
+def watch_of(root: Any, site: Site = UNKNOWN, scopes: tuple[Scope, ...] = ()) -> Watch:
+    """A node's record. Those that are missing behind it are announced first."""
+    waiting = [root]
+    while waiting:
+        node = waiting[-1]
+        if _KEY in node.metadata:
+            waiting.pop()
+            continue
+        inputs = [each for each, _ in node.next_functions if each is not None]
+        if missing := [each for each in inputs if _KEY not in each.metadata]:
+            waiting += missing
+        else:  # What is further back than an op's own views was made while nobody watched.
+            is_near = len(waiting) <= 8
+            _announce(waiting.pop(), inputs, site if is_near else UNKNOWN, scopes * is_near)
+    return root.metadata[_KEY]
+
+
+def _announce(node: Any, inputs: list[Any], site: Site, scopes: tuple[Scope, ...]) -> None:
+    watch = node.metadata[_KEY] = Watch(site)
+    if type(node) is _ACCUMULATOR:
+        leaf = node.variable
+        watch.leaf = weakref.ref(leaf)
+        if isinstance(leaf, torch.nn.Parameter):
+            take_role(leaf, "parameter")
+        device, shape, number = held_by(leaf).label, tuple(leaf.shape), facts_on(leaf).id
+        event = NodeMade(watch.id, "AccumulateGrad", device, shape, (), (), scopes, site, number)
+    else:
+        saved = {}
+        for tensor in _saved_by(node):
+            held = held_by(tensor)
+            note = held.note
+            watch.kept.append(_Kept(note, note.writes, held.label, tensor.shape))
+            if note.role != "parameter":
+                saved[note.id] = storage_bytes(tensor)
+        sources = tuple([each.metadata[_KEY].id for each in inputs])
+        kept = tuple(map(Saved._make, saved.items()))
+        event = NodeMade(watch.id, _name_of(node), *_output_of(node), sources, kept, scopes, site)
+    watch.made = event
+    alive = _alive[watch.id] = _Alive(watch, _dead.append)
+    alive.id = watch.id
+    node.register_prehook(watch)
+    listeners.emit(event)
+
+
+def _name_of(node: Any) -> str:
+    return node.name().rpartition("::")[2]
+
+
+def _output_of(node: Any) -> tuple[str, tuple[int, ...]]:
+    try:
+        output = node._input_metadata[0]
+        return _label(output.device), tuple(output.shape)
+    except (IndexError, RuntimeError):  # It has no output with a gradient, or a nested one.
+        return "cpu", ()
+
+
+@cache
+def _label(device: torch.device) -> str:
+    return str(shown(device))
+
+
+@cache
+def _saved_names(kind: type) -> list[str]:
+    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
+
+
+def _saved_by(node: Any) -> Iterator[Tensor]:
+    """Read raw, so that no unpacking hook runs and no version is checked."""
+    for name in _saved_names(type(node)):
+        try:
+            raw = getattr(node, name)
+        except RuntimeError:  # Released already.
+            return
+        for each in raw if isinstance(raw, tuple) else (raw,):
+            if each is not None and isinstance(tensor := each.data, Tensor):
+                yield tensor
+
+
+def alive() -> Iterator[NodeMade]:
+    for reference in list(_alive.values()):
+        if (watch := reference()) is not None:
+            yield _as_it_stands(watch)
+
+
+def _as_it_stands(watch: Watch) -> NodeMade:
+    return replace(watch.made, saved=()) if watch.released else watch.made
+
+
+def graph_of(tensor: Tensor) -> list[NodeMade]:
+    if not tensor.requires_grad:
+        return []
+    settle()
+    root = torch.autograd.graph.get_gradient_edge(tensor).node
+    nodes, seen = [root], {watch_of(root).id}
+    for node in nodes:
+        for each, _ in node.next_functions:
+            if each is not None and (number := watch_of(each).id) not in seen:
+                seen.add(number)
+                nodes.append(each)
+    return [_as_it_stands(watch_of(node)) for node in nodes]
+
+
+def node_of(tensor: Tensor) -> tuple[str | None, int]:
+    try:
+        node = tensor.grad_fn
+    except RuntimeError:
+        return None, 0
+    return (None, 0) if node is None else (_name_of(node), watch_of(node).id)
+
+
+def cut(how: str, tensor: Tensor, result: Any) -> None:
+    """The values of a tensor that needs a gradient were taken without its history."""
+    if isinstance(result, Tensor) and result.ndim > 1 and result.shape[-1] == 1:
+        probes.mark_added_axis(how, (tensor,), result)
+    if thread.running is None and torch.is_grad_enabled():
+        call = current_call()
+        if call.wholesale or call.prints:
+            return
+        settle()
+        site, node = user_site(), node_of(tensor)[1]
+        if isinstance(result, Tensor):
+            reports.cut_result(how, result, site)
+        listeners.emit(events.GraphCut(how, node, 0 if node else facts_on(tensor).id, site))
+
+
+class Sampler:
+    """Gradient norms. A real GPU's are read once its queue has passed them."""
+
+    def __init__(self) -> None:
+        self.not_before = 0.0
+        self.on_the_way: list[tuple[int, Tensor, Any]] = []
+
+    def norm(self, node: int, grads: Sequence[Tensor | None]) -> float | None:
+        with unseen():
+            sums = [probes.squared_norm(grad) for grad in grads if grad is not None]
+            known = [each for each in sums if each is not None]
+            for total in known:
+                if total.is_cuda:
+                    here = total.to("cpu", non_blocking=True)
+                    mark = torch.cuda.current_stream(total.device).record_event()
+                    self.on_the_way.append((node, here, mark))
+            if len(known) < len(sums) or any(total.is_cuda for total in known):
+                return None
+            return math.sqrt(sum(map(float, known)))
+
+    def collect(self) -> None:
+        if self.on_the_way and not _passes and all(mark.query() for *_, mark in self.on_the_way):
+            squares: dict[int, float] = {}
+            with unseen():
+                for node, total, _ in self.on_the_way:
+                    squares[node] = squares.get(node, 0.0) + float(total)
+            self.on_the_way = []
+            listeners.emit(events.NormsArrived({k: math.sqrt(v) for k, v in squares.items()}))
+
+
+sampler = Sampler()
+
+
+class Pass:
+    """One call of the autograd engine. A node is finished when its thread reaches the next."""
+
+    def __init__(self, roots: Sequence[Any], keeps_graph: bool, creates_graph: bool) -> None:
+        settle()
+        self._keeps_graph = keeps_graph
+        self._current: dict[int, Watch] = {}  # By thread.
+        self._outer = thread.running
+        self._spent = 0.0
+        site = user_site()
+        tensors = [root for root in roots if isinstance(root, Tensor)]
+        nodes = [root.grad_fn if isinstance(root, Tensor) else root.node for root in roots]
+        numbers = tuple(watch_of(node, site).id for node in nodes if node is not None)
+        finite = None
+        if process.value_checks or all(map(_is_free_to_read, tensors)):
+            finite = not any(map(probes.worst_value, tensors))
+        self._samples = False
+        if not _passes:
+            sampler.collect()
+            is_due = not sampler.on_the_way and perf_counter() >= sampler.not_before
+            self._samples = bool(process.norm_samples) and is_due
+            process.backward, reports.following.active = site, reports.following.broadcasts
+        losses = tuple(held_by(tensor).note.id for tensor in tensors)
+        _passes.append(self)
+        listeners.emit(events.BackwardStarted(numbers, losses, site, finite, creates_graph))
+
+    def reach(self, watch: Watch, grads: Sequence[Tensor | None]) -> None:
+        key = get_ident()
+        if (earlier := self._current.get(key)) is not None:
+            self._finish(earlier)
+        thread.running = self._current[key] = watch
+        if watch.leaf is not None and (leaf := watch.leaf()) is not None:
+            watch.fresh = leaf.grad is None
+        norm = None
+        if self._samples:
+            started = perf_counter()
+            norm = sampler.norm(watch.id, grads)
+            self._spent += perf_counter() - started
+        listeners.emit(events.NodeRun(watch.id, norm))
+
+    def _finish(self, watch: Watch) -> None:
+        if watch.leaf is not None:
+            if (leaf := watch.leaf()) is not None and (grad := leaf.grad) is not None:
+                take_role(grad, "gradient")
+                storage = held_by(grad).note.id
+                listeners.emit(events.GradientAccumulated(watch.made.leaf, storage, watch.fresh))
+        elif not self._keeps_graph:
+            watch.released = True
+            if watch.made.saved:
+                listeners.emit(events.NodeReleased(watch.id))
+
+    def explain(self, error: RuntimeError) -> None:
+        watch, text = self._current.pop(get_ident(), None), str(error)
+        if "does not require grad and does not have a grad_fn" in text:
+            reports.failed(error, "no-gradient", "backward")
+        elif watch is not None and "through the graph a second time" in text:
+            reports.failed(error, "backward-twice", watch.made.name, node=watch.id)
+        elif watch is not None and "modified by an inplace operation" in text:
+            for note, writes, device, shape in watch.kept:
+                if note.writes != writes:
+                    operand = Operand(
+                        0, note.id, note.writes, device, tuple(shape), None, note.written_at
+                    )
+                    reports.failed(error, "overwritten-input", watch.made.name, [operand], watch.id)
+
+    def end(self) -> None:
+        for watch in self._current.values():
+            self._finish(watch)
+        _passes.remove(self)
+        thread.running = self._outer
+        if not _passes:
+            process.backward = None
+        if self._samples:
+            sampler.not_before = perf_counter() + _REST * self._spent
+        listeners.emit(events.BackwardEnded(self._samples and bool(sampler.on_the_way)))
+
+
+_passes: list[Pass] = []
+
+
+def _is_free_to_read(tensor: Tensor) -> bool:
+    held = stand_in_for(tensor)
+    return not (held.hollow if held else tensor.is_cuda or tensor.is_meta)

@@ -1,0 +1,155 @@
+"""Tensor methods whose meaning a dispatch mode cannot see: moves, reads, and cuts of the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tensorlab.lab.sources._torch import graph, threads
+from tensorlab.lab.sources._torch.patches import Patches
+from tensorlab.lab.sources._torch.placement import disguised, twin
+from tensorlab.lab.sources._torch.simulated import read_hollow
+from tensorlab.lab.sources._torch.state import listeners, process, thread, unseen
+from tensorlab.lab.sources._torch.storages import Held, held_by, stand_in_for
+
+_Base: Any = torch._C.TensorBase
+_data = vars(_Base)["data"]
+_repr = Tensor.__repr__
+_format_elements = torch._tensor_str._tensor_str
+
+
+def _stand_in(tensor: Tensor) -> Held | None:
+    if not process.simulating:
+        return None
+    with torch._C.DisableTorchFunction():
+        return stand_in_for(tensor)
+
+
+def _report_cut(how: str, tensor: Tensor, result: Any = None) -> None:
+    if listeners.active and thread.reading is None:
+        with torch._C.DisableTorchFunction():
+            if tensor.requires_grad:
+                graph.cut(how, tensor, result)
+
+
+def _reading(name: str, read: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Copies and waits during the call go by `name`."""
+    outer = thread.reading
+    thread.reading = outer or name
+    try:
+        return read(*args, **kwargs)
+    finally:
+        thread.reading = outer
+
+
+def _fetch(tensor: Tensor, name: str) -> Tensor:
+    return _reading(name, lambda: tensor.detach().cpu())
+
+
+# The names of these three are how the lab knows a move whose result is thrown away.
+
+
+def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    if process.simulating:
+        given = args[0] if args else kwargs.get("device")
+        if (where := disguised(given)) is not given:
+            threads.check_thread()
+            if args:
+                args = (where, *args[1:])
+            else:
+                kwargs["device"] = where
+    return _Base.to(self, *args, **kwargs)
+
+
+def cuda(self: Tensor, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Tensor:
+    if not process.simulating:
+        return _Base.cuda(self, device, non_blocking, **kwargs)
+    if device is not None and torch.device(device).type != "cuda":
+        raise RuntimeError("Invalid device, must be cuda device")
+    return to(self, "cuda" if device is None else device, non_blocking=non_blocking, **kwargs)
+
+
+def cpu(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return _Base.cpu(self, *args, **kwargs)
+
+
+def detach(self: Tensor) -> Tensor:
+    result = _Base.detach(self)
+    _report_cut("detach", self, result)
+    return result
+
+
+def _get_data(self: Tensor) -> Tensor:
+    result = _data.__get__(self)
+    _report_cut(".data", self, result)
+    return result
+
+
+def _scalar_read(method: str) -> Callable[[Tensor], Any]:
+    name, original = method.strip("_"), getattr(_Base, method)
+
+    def read(self: Tensor) -> Any:
+        if name in ("item", "float"):
+            _report_cut(name, self)
+        if (held := _stand_in(self)) and held.hollow and self.numel() == 1:
+            _fetch(self, name)
+            value = read_hollow(self, name).item()
+            return bool(value) if name == "bool" else value
+        return _reading(name, original, self)
+
+    read.__name__ = method
+    return read
+
+
+def tolist(self: Tensor) -> Any:
+    _report_cut("tolist", self)
+    if (held := _stand_in(self)) is None:
+        return _reading("tolist", _Base.tolist, self)
+    here = _fetch(self, "tolist")
+    return read_hollow(self, "tolist").tolist() if held.hollow else _Base.tolist(here)
+
+
+def numpy(self: Tensor, *, force: bool = False) -> Any:
+    if held := _stand_in(self):
+        if held.gpu and not force:
+            raise TypeError(
+                f"can't convert {held.label} device type tensor to numpy. Use Tensor.cpu() to copy"
+                " the tensor to host memory first."
+            )
+        self = _fetch(self, "numpy")
+        if held.hollow:
+            return read_hollow(self, "numpy")
+    array = _reading("numpy", _Base.numpy, self, force=force)
+    with torch._C.DisableTorchFunction():
+        held_by(self).exposed = self.is_cpu
+    return array
+
+
+def __repr__(self: Tensor, **kwargs: Any) -> str:
+    if held := _stand_in(self):
+        if thread.reading is None:
+            _fetch(self, "print")
+        if held.hollow:
+            shown = read_hollow(self, "print") if process.read_hollow else "<no data>"
+            return f"tensor({shown}, device='{held.label}', size={tuple(self.shape)})"
+    return _reading("print", _repr, self, **kwargs)
+
+
+def _tensor_str(self: Tensor, indent: int) -> str:
+    """PyTorch formats with every mode off."""
+    if (held := _stand_in(self)) is None:
+        return _format_elements(self, indent)
+    with unseen():
+        return _format_elements(twin(self, held), indent)
+
+
+def install(patches: Patches) -> None:
+    for method in (to, cuda, cpu, detach, tolist, numpy, __repr__):
+        patches.set(Tensor, method.__name__, method)
+    for name in ("item", "__float__", "__int__", "__bool__", "__index__"):
+        patches.set(Tensor, name, _scalar_read(name))
+    patches.set(Tensor, "data", property(_get_data, _data.__set__))
+    patches.set(torch._tensor_str, "_tensor_str", _tensor_str)

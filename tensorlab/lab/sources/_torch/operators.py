@@ -1,0 +1,98 @@
+"""What is worked out once about each of PyTorch's operators."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+# Like views, these read no element.
+_ABOUT_LAYOUT = frozenset(
+    {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "is_same_size", "is_set_to", "set_"}
+    | {"is_pinned", "record_stream", "_has_same_storage_numel"}
+)
+_RESIZES = frozenset({"resize_", "resize_as_", "_resize_output_"})
+_USERS_NAMES = {"_to_copy": "to", "_local_scalar_dense": "item", "lift_fresh": "tensor"}
+# The shape of the result, or the Python value that is returned, depends on the elements.
+_WAITS = frozenset(
+    {"nonzero", "masked_select", "_unique", "_unique2", "unique_dim", "unique_consecutive"}
+    | {"unique_dim_consecutive", "bincount", "equal", "allclose", "_linalg_check_errors"}
+)
+INDEXING = frozenset(
+    {"index", "index_put", "index_put_", "_index_put_impl_", "_unsafe_index", "_unsafe_index_put"}
+)
+
+
+class Operator:
+    def __init__(self, func: Any) -> None:
+        schema = func._schema
+        self.func = func
+        self.call = func._op
+        self.base: str = schema.name.partition("::")[2]
+        self.name = _USERS_NAMES.get(self.base, self.base.lstrip("_").removeprefix("native_"))
+        self.is_foreach = self.base.startswith("_foreach_")
+        self.write_name = self.name.removeprefix("foreach_")
+        self.written = [
+            (position, argument.name)
+            for position, argument in enumerate(schema.arguments)
+            if argument.alias_info is not None and argument.alias_info.is_write
+        ]
+        self.resizes = self.base in _RESIZES or any(each.is_out for each in schema.arguments)
+        moves_no_data = func.is_view or torch.Tag.inplace_view in func.tags
+        self.is_view = (moves_no_data and not self.resizes) or self.base in _ABOUT_LAYOUT
+        self.is_empty = "empty" in self.base or self.base in _RESIZES
+        self.is_random = torch.Tag.nondeterministic_seeded in func.tags
+        self.is_pointwise = torch.Tag.pointwise in func.tags
+        self.waits = self.base in _WAITS
+        self.arguments = [argument.name for argument in schema.arguments]
+        self.is_plumbing = func.namespace in ("profiler", "prim")
+        # Autograd takes these apart, except in inference mode.
+        self.is_composite = (
+            not self.is_plumbing
+            and _has_kernel(func, "CompositeImplicitAutograd")
+            and not any(
+                _has_kernel(func, key) for key in ("CPU", "CUDA", "CompositeExplicitAutograd")
+            )
+        )
+
+    def argument(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """None if it was left out, or if the operator has no such argument."""
+        if name in self.arguments and (position := self.arguments.index(name)) < len(args):
+            return args[position]
+        return kwargs.get(name)
+
+    def targets(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:
+        """The tensors that a call writes to."""
+        return tensors_in(
+            [args[at] if at < len(args) else kwargs.get(name) for at, name in self.written]
+        )
+
+
+def _has_kernel(func: Any, key: str) -> bool:
+    name = func.name()
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(
+        name, key
+    )
+
+
+class _Operators(dict[int, Operator]):
+    """By `id`, as an operator's own hash is written in Python. Each entry keeps its key taken."""
+
+    def learn(self, func: Any) -> Operator:
+        return self.setdefault(id(func), Operator(func))
+
+
+operators = _Operators()
+
+
+def tensors_in(values: Any) -> list[torch.Tensor]:
+    """Those of an operator's arguments or results, which nest no deeper than a list."""
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif type(value) is list or type(value) is tuple:
+            found += [each for each in value if isinstance(each, torch.Tensor)]
+    return found

@@ -1,0 +1,179 @@
+"""How a tensor comes to be on a simulated GPU.
+
+It is a plain `torch.Tensor` whose storage borrows host memory and says that it is on `cpu:64`,
+`cpu:65` and so on. So C++ keeps the GPUs apart by itself, in views, in `.data =` and in autograd,
+while Python is told `cuda:0` and `cuda:1`. Kernels run on twins: CPU tensors over the same memory.
+"""
+
+from __future__ import annotations
+
+import mmap
+import re
+import sys
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from tensorlab._backends import registry
+from tensorlab._backends.hollow import Hollow
+from tensorlab._base.errors import OutOfMemoryError
+from tensorlab._base.modes import modes
+from tensorlab._core import storage as ledger
+from tensorlab._core.notes import Note, next_id, note_on
+from tensorlab.lab.sources._torch.state import process, thread
+from tensorlab.lab.sources._torch.storages import Held, storage_of
+
+FIRST_INDEX = 64
+CPU, META = torch.device("cpu"), torch.device("meta")
+_DISGUISED = [torch.device("cpu", index) for index in range(FIRST_INDEX, 128)]
+_SHOWN = {each: torch.device("cuda", index) for index, each in enumerate(_DISGUISED)}
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0
+_BYTE = np.dtype(np.uint8)
+
+_borrow = torch._C._construct_storage_from_data_pointer
+
+
+def disguised(where: Any) -> Any:
+    """A device argument as C++ is to see it."""
+    if type(where) is int:
+        return _DISGUISED[registry.gpu_at(where).device.index or 0]
+    if isinstance(where, str) and where.startswith("cuda"):
+        where = torch.device(where)
+    if isinstance(where, torch.device) and where.type == "cuda":
+        return _DISGUISED[registry.gpu_at(where.index).device.index or 0]
+    return where
+
+
+def shown(where: torch.device) -> torch.device:
+    return _SHOWN.get(where, where)
+
+
+def card_at(where: torch.device) -> Any:
+    """The simulated card behind a disguised device, or None."""
+    return registry.gpu_at(_SHOWN[where].index) if where in _SHOWN else None
+
+
+def unmask(text: str) -> str:
+    """Put the GPUs' own names into a message from C++."""
+
+    def name(match: re.Match[str]) -> str:
+        index = int(match[1]) - FIRST_INDEX
+        return f"cuda:{index}" if index >= 0 else match[0]
+
+    return re.sub(r"\bcpu:(\d+)", name, text)
+
+
+def bytes_of(nbytes: int) -> Hollow:
+    """What a card is shown of a copy or of a storage."""
+    return Hollow(_BYTE, (nbytes,), (1,))
+
+
+def book(gpu: Any, nbytes: int) -> Any:
+    """Claim memory on a card, until what this returns has died."""
+    if process.forked_after_use:
+        raise RuntimeError(
+            "Cannot re-initialize CUDA in forked subprocess. Keep a data loader's workers on the"
+            " CPU, and move each batch in the main process."
+        )
+    process.used_gpus = True
+    booking = ledger.Storage(bytes_of(nbytes), gpu)
+    outer, modes.running_node = modes.running_node, thread.running  # For the line to blame.
+    try:
+        ledger.enter(booking)
+    except OutOfMemoryError as error:
+        raise torch.OutOfMemoryError(*error.args) from None
+    finally:
+        modes.running_node = outer
+    return booking
+
+
+def place(result: torch.Tensor, gpu: Any) -> torch.Tensor:
+    """Put a fresh CPU or meta tensor on a card; with no card, a meta tensor on the host."""
+    if result.layout is not torch.strided or result.is_nested or result.is_quantized:
+        raise NotImplementedError(
+            "Sparse, nested and quantized tensors cannot be simulated; keep this one on the CPU"
+        )
+    nbytes = storage_of(result).nbytes()
+    if gpu is None:
+        held, where = Held(Note(next_id())), CPU
+    else:
+        booking = book(gpu, nbytes)
+        held, where = Held(note_on(booking), gpu.label), _DISGUISED[gpu.device.index]
+        held.gpu, held.booking = gpu, booking
+    held.hollow = result.is_meta
+    held.host = _untouched(nbytes) if held.hollow else result
+    storage = _borrow(storage_of(held.host).data_ptr(), where, nbytes)
+    storage.__dict__["_held"] = held
+    placed = _blank(where, result.dtype, torch.is_inference_mode_enabled()).view(0)
+    placed.set_(storage, result.storage_offset(), result.size(), result.stride())
+    return _with_flags_of(result, placed)
+
+
+def twin(tensor: torch.Tensor, held: Held) -> torch.Tensor:
+    """A CPU tensor over the same memory."""
+    host = held.host
+    if host.dtype is tensor.dtype and not (host.is_complex() or host.is_neg()):
+        same = host.as_strided(tensor.size(), tensor.stride(), tensor.storage_offset())
+    else:
+        same = torch.empty(0, dtype=tensor.dtype, device=CPU)
+        same.set_(storage_of(host), tensor.storage_offset(), tensor.size(), tensor.stride())
+    return _with_flags_of(tensor, same)
+
+
+def outline(tensor: torch.Tensor) -> torch.Tensor:
+    """A meta tensor with the same layout."""
+    return torch.empty_strided(tensor.size(), tensor.stride(), dtype=tensor.dtype, device=META)
+
+
+def follow_resize(tensor: torch.Tensor, held: Held, used: torch.Tensor) -> None:
+    """Give a tensor the shape, and if need be the larger memory, that a kernel gave its twin."""
+    storage, nbytes = storage_of(tensor), storage_of(used).nbytes()
+    if nbytes > storage.nbytes():
+        where = CPU if held.gpu is None else _DISGUISED[held.gpu.device.index]
+        if held.hollow:
+            held.host = _untouched(nbytes)
+        # In place, for the sake of other views. A swap needs one side to be empty.
+        storage._swap_data_ptr_(_borrow(0, where, 0))  # type: ignore[attr-defined]
+        grown = _borrow(storage_of(held.host).data_ptr(), where, nbytes)
+        storage._swap_data_ptr_(grown)  # type: ignore[attr-defined]
+        if held.gpu is not None:
+            held.booking = book(held.gpu, nbytes)
+            held.note = note_on(held.booking)
+    if (tensor.size(), tensor.stride()) != (used.size(), used.stride()):
+        tensor.set_(storage, tensor.storage_offset(), used.size(), used.stride())
+
+
+def _with_flags_of(model: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:
+    if model.is_conj():
+        torch._C._set_conj(tensor, True)
+    if model.is_neg():
+        torch._C._set_neg(tensor, True)
+    return tensor
+
+
+def _untouched(nbytes: int) -> torch.Tensor:
+    """Addresses that cost nothing until written: C++ that reads past the dispatcher stays safe."""
+    if nbytes <= mmap.PAGESIZE or sys.platform == "win32":
+        return torch.empty(nbytes, dtype=torch.uint8, device=CPU)
+    pages = mmap.mmap(-1, nbytes, flags=mmap.MAP_PRIVATE | mmap.MAP_ANON | _MAP_NORESERVE)
+    return torch.frombuffer(pages, dtype=torch.uint8)
+
+
+class _Anywhere(torch.Tensor):
+    """Only a wrapper subclass can be made on a CPU with an index."""
+
+    @classmethod
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+        return NotImplemented
+
+
+@cache
+def _blank(where: torch.device, dtype: torch.dtype, inference: bool) -> torch.Tensor:
+    """An empty plain tensor on a device. It is an inference tensor if made in that mode."""
+    blank = torch.empty(0, dtype=dtype, device=CPU)
+    with torch._C._DisableTorchDispatch():
+        wrapper = torch.Tensor._make_wrapper_subclass(_Anywhere, (0,), dtype=dtype, device=where)
+        vars(torch._C.TensorBase)["data"].__set__(blank, wrapper)
+    return blank

@@ -1,0 +1,256 @@
+"""Turns what PyTorch does into events. Callers test `listeners.active` first."""
+
+from __future__ import annotations
+
+import weakref
+import zlib
+from collections.abc import Sequence
+from threading import get_ident
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from tensorlab._base import events
+from tensorlab._base.calls import current_call
+from tensorlab._base.events import Kernel, Operand, Origin, Write
+from tensorlab._base.sites import UNKNOWN, Site, user_call, user_site
+from tensorlab._base.spans import Span
+from tensorlab._core import reporting as native
+from tensorlab._core.notes import Contents, next_id
+from tensorlab.lab.sources._torch import probes
+from tensorlab.lab.sources._torch.operators import Operator
+from tensorlab.lab.sources._torch.state import listeners, process, thread
+from tensorlab.lab.sources._torch.storages import (
+    Held,
+    facts,
+    facts_on,
+    held_by,
+    operand_of,
+    storage_bytes,
+    storage_of,
+)
+
+Error = TypeVar("Error", bound=BaseException)
+
+_CHECKSUM_BYTES = 1 << 22
+_CUTS_FOLLOWED = 1000
+
+
+class Following:
+    """Cut values and suspect broadcasts are followed to where they join a graph."""
+
+    active = False
+    cuts = 0
+    broadcasts = False
+
+
+following = Following()
+
+
+def sites() -> tuple[Site, Site | None]:
+    """The user's line, and in backward the line that made the running node."""
+    running = thread.running
+    if running is None:
+        return user_site(3), None
+    return process.backward or user_site(), running._site
+
+
+def kernel(
+    op: Operator,
+    device: str,
+    span: Span | None,
+    args: Sequence[Any],
+    inputs: list[Tensor] | None,
+    results: list[Tensor],
+) -> None:
+    """An op ran. `results` are what it wrote to, or else what it made."""
+    site, forward = sites()
+    name = op.name
+    if not op.is_empty:
+        event = Kernel(name, device, site, get_ident(), span, forward)
+        for listener in listeners.listeners:
+            listener(event)
+    builds = torch.is_grad_enabled()
+    for result in results:
+        if op.written:
+            _written(op.write_name, result, site)
+        else:
+            made(name, result, forward or site)
+        if builds:
+            thread.results.append((weakref.ref(result), site, thread.scopes))
+    if forward is None and results and not op.written:
+        shape = results[0].shape
+        if len(shape) > 1 and (shape[-1] == 1 or shape[-1] == shape[-2]):
+            following.broadcasts |= probes.look_at_shapes(op, args, results[0], site)
+            following.active |= following.broadcasts
+        elif name.endswith("loss"):
+            probes.look_at_loss(name, args, site)
+        if name == "to" and not held_by(args[0]).exposed:
+            held_by(results[0]).note.converts = contents_of(args[0])
+    if following.active and forward is None:
+        _follow(args, results, builds)
+    if process.value_checks and not op.is_empty:
+        probes.check_values(name, args, results, site, forward)
+
+
+def made(name: str, tensor: Tensor, site: Site) -> None:
+    if name == "empty":
+        name = _layer_being_built() or name
+    try:
+        fields = storage_of(tensor).__dict__
+    except RuntimeError:
+        return
+    held = fields.get("_held")
+    if held is None:
+        fields["_held"] = next_id(), name, site
+        if tensor.is_cuda:
+            held_by(tensor)
+    elif type(held) is Held and not held.note.op:
+        held.note.op, held.note.site = name, site
+
+
+def _layer_being_built() -> str | None:
+    for code in user_call()[1]:
+        if code.co_name == "__init__" and "modules" in code.co_filename:
+            return code.co_qualname.rpartition(".")[0]
+    return None
+
+
+def from_data(tensor: Tensor) -> None:
+    """`torch.tensor`, `from_numpy` or the like gave a tensor."""
+    site, forward = sites()
+    made("tensor", tensor, site)
+    if tensor.layout is torch.strided and tensor.is_cpu and not storage_of(tensor).resizable():
+        held_by(tensor).exposed = True
+    if process.value_checks:
+        probes.check_values("tensor", (), [tensor], site, forward)
+
+
+def viewed(op: Operator, args: Sequence[Any], results: list[Tensor]) -> None:
+    builds = torch.is_grad_enabled() and bool(args) and getattr(args[0], "requires_grad", False)
+    site = user_site(3) if builds else UNKNOWN
+    for result in results:
+        if builds:
+            thread.results.append((weakref.ref(result), site, thread.scopes))
+        if result.ndim > 1 and result.shape[-1] == 1:
+            probes.mark_added_axis(op.name, args, result)
+
+
+def _written(name: str, tensor: Tensor, site: Site) -> None:
+    note = held_by(tensor).note
+    note.written_at = site
+    note.writes += 1
+    event = Write(name, note.id, note.writes, site)
+    for listener in listeners.listeners:
+        listener(event)
+
+
+def _follow(args: Sequence[Any], results: list[Tensor], builds: bool) -> None:
+    tensors = [arg for arg in args if isinstance(arg, Tensor)]
+    joins = builds and any(each.requires_grad for each in tensors)
+    for tensor in tensors:
+        if joins and (known := facts.get(id(tensor))) and known.cut:
+            listeners.emit(events.GraphCut(known.cut[0], 0, 0, known.cut[1], rejoined=True))
+        if following.broadcasts and (event := held_by(tensor).note.broadcast):
+            for result in results:
+                held_by(result).note.broadcast = event
+
+
+def cut_result(how: str, result: Tensor, site: Site) -> None:
+    facts_on(result).cut = how, site
+    following.cuts += 1
+    following.active |= following.cuts < _CUTS_FOLLOWED
+
+
+def contents_of(tensor: Tensor) -> Contents:
+    """What a tensor holds, looking through a conversion of it."""
+    held = held_by(tensor)
+    note, region = held.note, tuple(tensor.shape)
+    if tensor.layout is torch.strided:
+        region = (int(tensor.storage_offset()), *region, *tensor.stride())
+    if held.exposed:  # Writes from NumPy leave no trace but the bytes.
+        readable = tensor.nbytes <= _CHECKSUM_BYTES and not held.hollow
+        region += (zlib.crc32(probes.raw_bytes(tensor)) if readable else next_id(),)
+    elif note.converts and not note.writes and tensor.nbytes == storage_bytes(tensor):
+        return note.converts
+    return Contents(note.id, note.writes, region, held.origin)
+
+
+def transfer(
+    name: str,
+    source: Tensor,
+    target: Tensor | None,
+    there: str,
+    nbytes: int,
+    pinned: bool,
+    blocks: bool,
+    span: Span | None,
+) -> None:
+    """A copy between devices was queued. With no `target`, it went to a number or a kernel."""
+    (site, forward), call, held = sites(), current_call(), held_by(source)
+    storage, version, region, origin = contents_of(source)
+    event = events.Transfer(held.label, there, nbytes, site, get_ident(), span, pinned, forward)
+    event.instruction, event.discarded = call.instruction, call.discards_move
+    event.version, event.region, event.origin = version, region, origin
+    is_read = call.prints or (source.numel() == 1 and there == "cpu")
+    if call.discards_move or not (call.wholesale or is_read):
+        event.storage = storage
+    if source.numel() == 1 and not (held.on_gpu or held.hollow or source.is_complex()):
+        event.scalar = float(source)
+    if target is not None:
+        if name == "copy_":
+            _written(name, target, site)
+        else:
+            made(name, target, site)
+            _note_move(held_by(target), origin or Origin("", UNKNOWN, held.label))
+        event.copy = held_by(target).note.id
+        if torch.is_grad_enabled():
+            thread.results.append((weakref.ref(target), site, thread.scopes))
+        if target.ndim > 1 and target.shape[-1] == 1:
+            probes.mark_added_axis(name, (source,), target)
+    if blocks:  # For the wait that follows, which the cards report.
+        bulk = call.wholesale or (held.note.role is not None and source.numel() > 1)
+        native._thread.copy = held.on_gpu, bulk
+    listeners.emit(event)
+    if process.value_checks and target is not None:
+        probes.check_values(name, (source,), [target], site, forward)
+
+
+def _note_move(copy: Held, origin: Origin) -> None:
+    if (origin.op, origin.site, origin.moved_from) != (copy.note.op, copy.note.site, None):
+        copy.note.moved_from = native._shortened(origin)
+
+
+def real_sync(name: str, device: str, span: Span | None) -> None:
+    """The host waited for a real GPU."""
+    (reads, bulk), native._thread.copy = native._thread.copy or ("sync" not in name, False), None
+    listeners.emit(events.Sync(name, device, sites()[0], get_ident(), span, reads, bulk))
+
+
+def mismatch(name: str, tensors: list[Tensor]) -> RuntimeError:
+    labels = list(dict.fromkeys(held_by(tensor).label for tensor in tensors))
+    error = RuntimeError(
+        "Expected all tensors to be on the same device, but found at least two devices,"
+        f" {' and '.join(labels)}! (in {name})"
+    )
+    return failed(error, "device-mismatch", name, tensors)
+
+
+def failed(
+    error: Error,
+    kind: Any,
+    name: str,
+    operands: Sequence[Tensor | Operand] = (),
+    node: int = 0,
+    request: tuple[str, int] = ("", 0),
+) -> Error:
+    """Tell of an error that is about to be raised, and add the listeners' advice to it."""
+    if listeners.active and "_reported" not in vars(error):
+        vars(error)["_reported"] = True
+        about = tuple(each if isinstance(each, Operand) else operand_of(each) for each in operands)
+        event = events.Failed(kind, name, sites()[0], [], about, node, *request)
+        listeners.emit(event)
+        if event.advice:
+            error.args = ("\n\n".join([str(error), *event.advice]),)
+    return error

@@ -1,0 +1,200 @@
+"""Watching PyTorch changes nothing, leaves nothing behind, and agrees with our own engine."""
+
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import tensorlab
+from tensorlab import lab
+from tensorlab.lab.sources import source_named
+from tensorlab.lab.sources._torch.version import check_pytorch
+
+
+def classifier(library, device, x, *layers):
+    net, x = library.nn.Sequential(*layers).to(device), x.to(device)
+    classes = library.arange(len(x)).remainder(10).to(device)
+    return net, lambda: library.nn.functional.cross_entropy(net(x), classes)
+
+
+def mlp(library, device):
+    nn = library.nn
+    layers = nn.Linear(200, 300), nn.ReLU(), nn.Dropout(), nn.Linear(300, 10)
+    return classifier(library, device, library.randn(64, 200), *layers)
+
+
+def cnn(library, device):
+    nn = library.nn
+    layers = nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()
+    return classifier(library, device, library.randn(32, 3, 18, 18), *layers, nn.Linear(1024, 10))
+
+
+def gpt(library, device):
+    nn = library.nn
+    block = nn.TransformerEncoderLayer(64, 2, 256, 0.0, "gelu", batch_first=True)
+    layers = nn.Embedding(50, 64), block, nn.Flatten(), nn.Linear(32 * 64, 10)
+    return classifier(library, device, library.randint(50, (16, 32)), *layers)
+
+
+MODELS = {"mlp": mlp, "cnn": cnn, "gpt": gpt}
+
+
+def train(library, name, device, steps=2, **options):
+    library.manual_seed(0)
+    net, loss_of = MODELS[name](library, device)
+    optimizer = library.optim.AdamW(net.parameters(), **options)
+    for _ in range(steps):
+        optimizer.zero_grad()
+        loss = loss_of()
+        loss.backward()
+        optimizer.step()
+        loss.item()
+    return list(net.parameters())
+
+
+@pytest.mark.parametrize("name", ["mlp", "cnn", "gpt"])
+def test_results_are_the_same_to_the_bit(name):
+    with lab.record("torch") as run:
+        watched = train(torch, name, "cpu")
+    assert all(map(torch.equal, watched, train(torch, name, "cpu")))
+    assert "addmm" in {row["op"] for row in run.summary()["kernels"]}
+
+
+@pytest.mark.parametrize("option", ["foreach", "fused"])
+@pytest.mark.parametrize("name", ["mlp", "cnn", "gpt"])
+def test_the_engines_agree(name, option):
+    def figures(library):
+        with lab.record(library.__name__, simulate=1) as run:
+            train(library, name, "cuda", **{option: True})
+        summary = run.summary()
+        keys = "source", "target", "count", "bytes", "line"
+        return (
+            sorted([row[key] for key in keys] for row in summary["transfers"]),
+            sorted([row["line"], row["op"], row["count"]] for row in summary["syncs"]),
+            summary["devices"]["cuda:0"]["peak_allocated"],
+        )
+
+    (*ours, our_peak), (*theirs, their_peak) = figures(tensorlab), figures(torch)
+    print(f"peak: ours {our_peak}, PyTorch's {their_peak}")
+    assert ours == theirs and all(ours)
+    assert our_peak == pytest.approx(their_peak, rel=0.05)
+
+
+def everything_patched():
+    owners = torch, torch._C, torch.cuda, torch.cuda.memory, torch.cuda.random, torch.cuda.nccl
+    owners += torch.Tensor, torch.UntypedStorage, torch.nn.Module, torch.autograd.Variable
+    owners += torch.serialization, torch._tensor_str, torch.utils._python_dispatch, threading.Thread
+    return (
+        [{name: id(value) for name, value in vars(owner).items()} for owner in owners],
+        torch._C._len_torch_dispatch_stack(),
+        torch._C._len_torch_function_stack(),
+        str(torch._C._dispatch_tls_local_include_set()),
+        [line for line in torch._C._dispatch_dump("aten::mm").splitlines() if "inactive" in line],
+        dict(sys.modules["torch.optim.optimizer"]._global_optimizer_pre_hooks),
+    )
+
+
+def test_leaving_restores_pytorch_in_any_order():
+    source = source_named("torch")
+    before = everything_patched()
+    for order in (1, -1):
+        blocks = [source.simulate(2), lab.record("torch")]
+        for block in blocks:
+            block.__enter__()
+        survivor = torch.ones(2, device="cuda") + 1
+        for block in blocks[::order]:
+            block.__exit__(None, None, None)
+        assert everything_patched() == before
+    assert survivor.cpu().tolist() == [2, 2]
+    with source.simulate(2), pytest.raises(RuntimeError, match="no longer in force"):
+        survivor + 1
+
+
+def test_a_thread_older_than_the_simulation_is_told():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(int).result()
+        with lab.record("torch", 1), pytest.raises(RuntimeError, match="older than the simulation"):
+            pool.submit(lambda: torch.ones(1).cuda()).result()
+
+
+def test_a_foreach_write_is_still_caught_by_autograd():
+    with lab.record("torch"), pytest.raises(RuntimeError, match="modified by an inplace"):
+        y = torch.ones(2, requires_grad=True).exp()
+        with torch.no_grad():
+            torch._foreach_add_([y], 1)
+        y.sum().backward()
+
+
+def test_nothing_is_kept_alive_or_pickled():
+    with lab.record("torch"):
+        x = torch.ones(3, requires_grad=True)
+        y = x.exp()
+        y.sum().backward(retain_graph=True)
+        assert "ExpBackward0" in lab.graph(y).source and vars(x) == vars(y) == {}
+        gone = weakref.ref(x), weakref.ref(y.untyped_storage())
+        del x, y
+        assert [each() for each in gone] == [None, None]
+
+
+def test_unusual_tensors_and_compiled_functions_run_as_ever():
+    with lab.record("torch", check_values=True) as run:
+        table = torch.nn.Embedding(4, 2, sparse=True)
+        table(torch.tensor([1])).sum().backward()
+        squares = torch.vmap(torch.func.grad(lambda x: x * x))(torch.arange(3.0))
+        doubled = torch.compile(lambda x: x * 2, backend="eager")(squares)
+        shape = (torch.ones(2, device="meta") + 1).shape
+    assert (doubled.tolist(), shape, table.weight.grad.is_sparse) == ([0, 4, 8], (2,), True)
+    assert run.summary()["notes"] == []
+
+
+def test_why_tells_where_a_tensor_was_moved():
+    with lab.record("torch", 2):
+        x = torch.ones(3)
+        x = x.cuda(1)
+        assert "moved to cuda:1" in str(lab.why(x))
+
+
+def test_an_untried_release_is_refused(monkeypatch):
+    monkeypatch.setattr(torch, "__version__", "2.99.0")
+    with pytest.raises(ImportError, match=r"this is 2\.99\.0.*TENSORLAB_ANY_TORCH"):
+        check_pytorch()
+    monkeypatch.setenv("TENSORLAB_ANY_TORCH", "1")
+    check_pytorch()
+
+
+def wide_step(batch, width=2**15):
+    model = torch.nn.Linear(width, width, bias=False).cuda()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    loss = model(torch.randn(batch, width).cuda()).square().mean()
+    loss.backward()
+    optimizer.step()
+    return f"{loss.item():.2f} {loss}"
+
+
+def test_a_plan_needs_no_data():
+    plan = lab.plan(lambda: wide_step(8), "T4", engine="torch")
+    assert plan.fits
+    assert plan.summary()["devices"]["cuda:0"]["peak_allocated"] == pytest.approx(2**33, rel=0.01)
+    assert not lab.plan(lambda: wide_step(8, 2**17), "T4", engine="torch").fits
+
+
+def test_a_plan_counts_what_a_run_does():
+    def step():
+        train(torch, "gpt", "cuda")
+
+    with lab.record("torch", "T4") as run:
+        step()
+    peaks = [
+        each.summary()["devices"]["cuda:0"]["peak_allocated"]
+        for each in (run, lab.plan(step, "T4", engine="torch"))
+    ]
+    assert peaks[1] == pytest.approx(peaks[0], rel=0.01)
+
+
+@pytest.mark.parametrize("use", [lambda x: bool(x.sum() > 0), torch.nonzero, lambda x: x[x > 0]])
+def test_a_plan_stops_where_values_decide(use):
+    with pytest.raises(RuntimeError, match="no data"):
+        lab.plan(lambda: use(torch.ones(3, device="cuda")), "T4", engine="torch")
