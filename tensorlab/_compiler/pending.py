@@ -67,6 +67,8 @@ class Step:
 
     def finish(self, result: Tensor) -> None:
         """Take the result, and turn the pending tensor into an ordinary one."""
+        if self.value is not None:  # A listener touched it while its kernel was being reported.
+            return
         self.value, self.args = snapshot(result), ()
         tensor = self.handle()
         if tensor is not None:
@@ -89,8 +91,12 @@ class Pending(Tensor):
     __module__ = "tensorlab"
     __slots__ = ()
 
+    _is_pending = True  # The lab passes over it.
     _step: Step
     _compute: Callable[[Step], None]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return Tensor(*args, **kwargs)  # For `type(x)(...)`.
 
     @classmethod
     def of(cls, step: Step, compute: Callable[[Step], None]) -> Pending:

@@ -2,6 +2,7 @@ import copy
 import gc
 import pickle
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
@@ -11,6 +12,9 @@ import torch
 import tensorlab
 from tensorlab import lab, nn
 from tensorlab._backends.cpu.jit import kernel
+from tensorlab.lab.sources import source_named
+from tensorlab.lab.sources._names import Names
+from tensorlab.utils.checkpoint import checkpoint
 from tests.support.chains import random_chain, results_and_gradients
 
 
@@ -255,3 +259,68 @@ def test_arguments():
         tensorlab.compile(abs, options={"trace.enabled": True})
     with pytest.raises(TypeError, match="function or a module"):
         tensorlab.compile(3)
+
+
+class Cube(tensorlab.autograd.Function):
+    @staticmethod
+    def forward(ctx, t):
+        ctx.save_for_backward(t * t + 0)
+        return t * t * t
+
+    @staticmethod
+    def backward(ctx, grad):
+        return 3 * ctx.saved_tensors[0] * grad
+
+
+def _under_autocast(t):
+    with tensorlab.autocast("cpu", tensorlab.bfloat16):
+        return ((t * 2 + 1) @ t.t() * 0.5 + 1).float()
+
+
+def _with_inner_gradient(t):
+    (slope,) = tensorlab.autograd.grad((t * t + 1).tanh().sum(), t, create_graph=True)
+    return slope * t + 1
+
+
+def _on_another_thread(t):
+    with ThreadPoolExecutor(1) as other:
+        return other.submit(tensorlab.sin, t * 2 + 1).result() * t
+
+
+NEIGHBOURS = {
+    "function": lambda t: Cube.apply(t * 2 + 1) * t,
+    "autocast": _under_autocast,
+    "checkpoint": lambda t: checkpoint(lambda u: (u * u + 1).tanh(), t * 2, use_reentrant=False),
+    "inner gradient": _with_inner_gradient,
+    "thread": _on_another_thread,
+    "parameter": lambda t: nn.Parameter(t * 2 + 1) * type(t * 2)([3.0]) * t,
+    "nested": lambda t: tensorlab.compile(lambda u: u * u + 1)(t * 2).exp(),
+    "repeated": lambda t: (lambda u: u * u + u.detach())(t.tanh() * 2),
+}
+
+
+@pytest.mark.parametrize("name", NEIGHBOURS)
+def test_other_features_inside_a_compiled_function(name):
+    t = values(3, 4, grad=True)
+    results = [f(t) for f in (NEIGHBOURS[name], tensorlab.compile(NEIGHBOURS[name]))]
+    close(*results)
+    close(*(tensorlab.autograd.grad(result.sum(), t)[0] for result in results))
+
+
+def test_shapes_alone_need_no_kernel():
+    t = tensorlab.empty(1 << 20, 1 << 20, device="meta", requires_grad=True)
+    tensorlab.compile(lambda t: (t * 2 + 1).tanh().sum())(t).backward()
+    assert t.grad.shape == t.shape
+
+
+def test_the_lab_looking_for_names_does_not_end_a_chain():
+    @tensorlab.compile
+    def step(t):
+        scaled = t * 2
+        Names(source_named("tensorlab"), [{"scaled": scaled}])
+        return scaled + 1
+
+    t = values(5)
+    with lab.record() as run:
+        step(t)
+    assert kernels_of(run) == ["fused"]

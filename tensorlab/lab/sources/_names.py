@@ -31,6 +31,10 @@ _MACHINERY = frozenset(
 )
 
 
+def _is_pending(kind: type) -> bool:
+    return type(kind) is type and "_is_pending" in vars(kind)
+
+
 class LeftBehind(NamedTuple):
     tensor: TensorInfo
     field: str
@@ -99,7 +103,8 @@ class Names:
                 info, name = found[id(value)], "".join(path)
                 if name != info.name and name not in info.aliases and len(info.aliases) < 8:
                     info.aliases += (name,)
-            if id(value) in seen or kind in _PLAIN:
+            # A look at a tensor that `compile` has put off would compute it, and on this thread.
+            if id(value) in seen or kind in _PLAIN or _is_pending(kind):
                 continue
             if len(seen) >= MOST_OBJECTS:
                 self.incomplete = True
