@@ -1,5 +1,8 @@
 """The counters behind `memory_stats`, for real and simulated cards alike."""
 
+from collections.abc import Iterable, Sequence
+from typing import Any
+
 from tensorlab._base.sizes import MIB
 
 SMALL_POOL_LIMIT = MIB  # Requests up to this size are served from the small pool.
@@ -34,6 +37,15 @@ class Measure:
     def change(self, amount: int, small: bool) -> None:
         self.all.change(amount)
         (self.small_pool if small else self.large_pool).change(amount)
+
+    def recount(self, amounts: Iterable[tuple[int, bool]]) -> None:
+        """Bring the levels to the sums of some amounts, each with whether its pool is small."""
+        sums = {True: 0, False: 0}
+        for amount, small in amounts:
+            sums[small] += amount
+        self.all.change(sums[True] + sums[False] - self.all.current)
+        self.small_pool.change(sums[True] - self.small_pool.current)
+        self.large_pool.change(sums[False] - self.large_pool.current)
 
     def by_pool(self) -> dict[str, Tally]:
         return {"all": self.all, "small_pool": self.small_pool, "large_pool": self.large_pool}
@@ -80,6 +92,19 @@ class Books:
         """A segment was taken from the card, or given back if `change` is negative."""
         self.segment.change(1 if change > 0 else -1, small)
         self.reserved_bytes.change(change, small)
+
+    def recount(self, allocated: Sequence[Any], held_back: Sequence[Any]) -> None:
+        """Set the levels of blocks afresh. Each block has a `size` and what was `requested`."""
+
+        def each(blocks: Sequence[Any], field: str = "") -> list[tuple[int, bool]]:
+            return [(getattr(b, field, 1), b.requested <= SMALL_POOL_LIMIT) for b in blocks]
+
+        active = [*allocated, *held_back]
+        self.allocation.recount(each(allocated))
+        self.allocated_bytes.recount(each(allocated, "size"))
+        self.active.recount(each(active))
+        self.active_bytes.recount(each(active, "size"))
+        self.requested_bytes.recount(each(active, "requested"))
 
     def measures(self) -> dict[str, Measure]:
         return {name: each for name, each in vars(self).items() if isinstance(each, Measure)}

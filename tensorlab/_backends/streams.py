@@ -100,6 +100,10 @@ class Card(Gpu):
         """What a block adds to `allocated`. Ask before its release, which may merge it."""
         return 0 if block is None else block.size
 
+    def recount(self, blocks: list[Any]) -> None:
+        """Mend the books after a Ctrl-C inside them, given the blocks of all live storages."""
+        self.books.recount([block for block in blocks if block and block.requested], ())
+
     @abstractmethod
     def new_queue(self, priority: int) -> Queue:
         """A stream that does not synchronise with the default one."""

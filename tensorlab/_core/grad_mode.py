@@ -25,8 +25,13 @@ class Switch:
     def __call__(self, function: Function) -> Function:
         # Each call enters a copy, since calls may nest or come from several threads.
         def call(*args: Any, **kwargs: Any) -> Any:
-            with copy.copy(self):
-                return function(*args, **kwargs)
+            outer = modes.grad_enabled, modes.inference, modes.interceptors
+            try:
+                with copy.copy(self):
+                    return function(*args, **kwargs)
+            except KeyboardInterrupt:  # It may have come before `__exit__` could do a thing.
+                modes.grad_enabled, modes.inference, modes.interceptors = outer
+                raise
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             generator = function(*args, **kwargs)
@@ -115,8 +120,8 @@ class inference_mode(_GradMode):
 
     def __enter__(self) -> None:
         self._outer_inference += (modes.inference,)
-        modes.inference = not self._enabled
-        super().__enter__()
+        self._outer += (modes.grad_enabled,)
+        modes.inference, modes.grad_enabled = not self._enabled, self._enabled
 
     def __exit__(self, *exception: object) -> None:
         super().__exit__()

@@ -65,35 +65,61 @@ ledger: dict[int, Entry] = {}
 _dead: deque[Entry] = deque()
 _ids = itertools.count(1)
 _books = threading.RLock()
+# Cards whose bookkeeping a Ctrl-C cut short. The ledger changes in single steps, so it stays true.
+_torn: set[Any] = set()
 
 
 def enter(storage: Storage) -> Entry:
     """Put a GPU storage in the ledger, claiming its bytes. This may run out of memory."""
     with _books:
-        if _dead:
+        if _dead or _torn:
             collect()
+        number, nbytes = next(_ids), storage.nbytes
         entry = Entry(storage, _dead.append)
-        entry.id, entry.backend, entry.nbytes = next(_ids), storage.backend, storage.nbytes
-        entry.site = None
+        entry.id, entry.backend, entry.nbytes, entry.site = number, storage.backend, nbytes, None
         try:
-            entry.block = entry.backend.claim(entry.nbytes)
+            entry.block = entry.backend.claim(nbytes)
+            ledger[number] = storage.entry = entry
+            if bus.active:
+                reporting.allocated(entry)
         except OutOfMemoryError as error:
             if bus.active:
                 reporting.failed(error, "out-of-memory", "", ())
             raise
-        ledger[entry.id] = storage.entry = entry
-        if bus.active:
-            reporting.allocated(entry)
+        except BaseException:
+            _torn.add(entry.backend)
+            _dead.append(entry)  # Now, though a traceback may keep the storage.
+            raise
     return entry
 
 
 def collect() -> None:
     """Settle the storages that have died. Call this before reading a memory counter."""
     with _books:
+        while _torn:
+            gpu = next(iter(_torn))
+            gpu.recount([each.block for each in ledger.values() if each.backend is gpu])
+            _torn.remove(gpu)
         while _dead:
-            entry = _dead.popleft()
-            if ledger.pop(entry.id, None) is None:  # Its claim had failed.
-                continue
-            entry.backend.release(entry.block)
-            if bus.active:
-                reporting.freed(entry)
+            entry = _dead[0]
+            del _dead[0]  # A Ctrl-C can come as a call returns, and would lose what `pop` took.
+            try:
+                if ledger.pop(entry.id, None) is not None:  # Or its claim had failed.
+                    entry.backend.release(entry.block)
+                if bus.active:
+                    reporting.freed(entry)
+            except BaseException:
+                _torn.add(entry.backend)
+                _dead.appendleft(entry)
+                raise
+
+
+def empty_cache(gpu: Any) -> None:
+    """Have a card give its wholly free segments back."""
+    with _books:
+        collect()
+        try:
+            gpu.empty_cache()
+        except BaseException:
+            _torn.add(gpu)
+            raise

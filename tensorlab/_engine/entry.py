@@ -163,14 +163,18 @@ def _run(walk: Walk, roots: list[Tensor], given: Any, create_graph: bool) -> Non
                 del error
         edges.append(edge)
     # Autocast and tracing belong to the forward pass.
-    outer = modes.grad_enabled, modes.interceptors
+    outer = modes.grad_enabled, modes.interceptors, modes.saved_tensor_hooks
     watched = bus.active
-    if watched:
-        reporting.backward_started(roots, create_graph)
     try:
+        if watched:
+            reporting.backward_started(roots, create_graph)
         modes.grad_enabled, modes.interceptors = create_graph, ()
         walk.run(edges, [_seed(index, root, given[index]) for index, root in enumerate(roots)])
     finally:
-        modes.grad_enabled, modes.interceptors = outer
+        modes.grad_enabled, modes.interceptors, modes.saved_tensor_hooks = outer
         if watched:
-            reporting.backward_ended()
+            try:
+                reporting.backward_ended()
+            except KeyboardInterrupt:  # Or the lab would wait for this pass for ever.
+                reporting.backward_ended()
+                raise

@@ -123,9 +123,8 @@ def mem_get_info(device: GpuLike = None) -> tuple[int, int]:
 
 def empty_cache() -> None:
     """Give the cache's wholly free segments back, on every GPU."""
-    storage.collect()
     for card in registry.gpus():
-        card.empty_cache()
+        storage.empty_cache(card)
 
 
 def set_per_process_memory_fraction(fraction: float, device: GpuLike = None) -> None:

@@ -57,6 +57,9 @@ class Pool:
     def remove(self, block: Block) -> None:
         del self._entries[bisect_left(self._entries, (block.size, block.address))]
 
+    def clear(self) -> None:
+        self._entries.clear()
+
     def take_best_fit(self, size: int) -> Block | None:
         position = bisect_left(self._entries, (size,))
         return self._entries.pop(position)[2] if position < len(self._entries) else None
@@ -77,6 +80,7 @@ class CachingAllocator:
         self._books = books
         self._pools: dict[tuple[int, bool], Pool] = {}
         self._next_address = 0
+        self._segments: dict[int, tuple[int, Pool]] = {}  # Sizes and pools, by rising address.
 
     def allocate(self, nbytes: int, stream: int, limit: int) -> Block | None:
         """A block for `nbytes` (above 0), or None if that would reserve more than `limit`."""
@@ -114,12 +118,41 @@ class CachingAllocator:
     def release_free_segments(self) -> None:
         for pool in self._pools.values():
             for segment in pool.take_whole_segments():
+                del self._segments[segment.address]
                 self._books.segment_changed(-segment.size, pool.small)
+
+    def rebuild(self, taken: list[Block]) -> None:
+        """Lay every segment out afresh around the blocks in use, after a call was cut short."""
+        taken = sorted(taken, key=lambda block: -block.address)
+        pieces: list[Block] = []
+        for pool in self._pools.values():
+            pool.clear()
+        for start, (size, pool) in self._segments.items():
+            address, end = start, start + size
+            before = None
+            while address < end:
+                free_until = min(taken[-1].address, end) if taken else end
+                gap = free_until - address
+                block = Block(pool, address, gap) if gap else taken.pop()
+                block.before, block.after = before, None
+                if before is not None:
+                    before.after = block
+                if gap:
+                    pool.add(block)
+                if 0 < gap < size:
+                    pieces.append(block)
+                address, before = address + block.size, block
+        books, segments = self._books, self._segments.values()
+        books.segment.recount((1, pool.small) for _, pool in segments)
+        books.reserved_bytes.recount((size, pool.small) for size, pool in segments)
+        books.inactive_split.recount((1, each.pool.small) for each in pieces)
+        books.inactive_split_bytes.recount((each.size, each.pool.small) for each in pieces)
 
     def _new_segment(self, pool: Pool, size: int, limit: int) -> Block | None:
         if self._books.reserved_bytes.all.current + size > limit:
             return None
         self._books.segment_changed(size, pool.small)
+        self._segments[self._next_address] = size, pool
         self._next_address += size
         return Block(pool, self._next_address - size, size)
 

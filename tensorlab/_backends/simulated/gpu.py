@@ -108,6 +108,12 @@ class SimulatedGpu(Card):
         with self._memory_lock:
             self._release_cache()
 
+    def recount(self, blocks: list[Block | None]) -> None:
+        with self._memory_lock:
+            live, held_back = list(filter(None, blocks)), [block for _, block in self._held_back]
+            self._allocator.rebuild([*live, *held_back])
+            self.books.recount(live, held_back)
+
     def free_memory(self) -> int:
         return self.capacity - self.profile.context - self.reserved
 

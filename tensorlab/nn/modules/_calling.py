@@ -83,11 +83,15 @@ class Calling:
         )
         if not bus.active:
             return self._call_hooked(args, kwargs) if hooked else self.forward(*args, **kwargs)
-        reporting.module_entered(self)
         try:
+            reporting.module_entered(self)
             return self._call_hooked(args, kwargs) if hooked else self.forward(*args, **kwargs)
         finally:
-            reporting.module_left(self)
+            try:
+                reporting.module_left(self)
+            except KeyboardInterrupt:  # Or all that follows would seem to be inside this call.
+                reporting.module_left(self)
+                raise
 
     def _call_hooked(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         pending, output = [*global_hooks.listed(), *self._forward_hooks.listed()], None
