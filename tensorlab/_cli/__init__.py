@@ -7,12 +7,14 @@ import importlib
 import sys
 from collections.abc import Sequence
 
+from tensorlab import __version__
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
     parser = _parser(arguments[0] if arguments else "")
-    options, unknown = parser.parse_known_args(arguments)
+    options, unknown = parser.parse_known_args(arguments or ["--help"])
     if options.command == "lab":
         options.jupyter_options = unknown
     elif unknown:
@@ -27,6 +29,7 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "tensorlab", description="See where tensors live, what they cost and what went wrong."
     )
+    parser.add_argument("--version", action="version", version=f"tensorlab {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, purpose: str, epilog: str | None = None) -> argparse.ArgumentParser:

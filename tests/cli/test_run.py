@@ -9,6 +9,7 @@ import pytest
 
 import tensorlab
 from tensorlab import lab
+from tensorlab._cli import main
 
 ROOT = str(Path(tensorlab.__file__).parent.parent)
 
@@ -79,6 +80,26 @@ def test_files_are_written_however_a_script_ends(command, tmp_path, ending, stat
     assert (done.returncode, done.stdout) == (status, "") and said in done.stderr
     assert "scripts.py" not in done.stderr
     assert json.loads((tmp_path / "s.json").read_text())["tensors"][0]["name"] == "x"
+
+
+def test_a_model_in_a_function_is_listed_beside_global_data(command, tmp_path):
+    source = """import torch
+data = torch.ones(4, 2)
+def main():
+    model = torch.nn.Linear(2, 1)
+    model(data).sum().backward()
+main()
+"""
+    command(source, "--json", "s.json")
+    tensors = json.loads((tmp_path / "s.json").read_text())["tensors"]
+    assert {"data", "model.weight"} <= {each["name"] for each in tensors}
+
+
+@pytest.mark.parametrize(("arguments", "said"), [([], "doctor"), (["--version"], "tensorlab 0.")])
+def test_the_bare_command_helps(arguments, said, capsys):
+    with pytest.raises(SystemExit) as ending:
+        main(arguments)
+    assert ending.value.code == 0 and said in capsys.readouterr().out
 
 
 def test_a_script_is_decoded_as_python_would(command):

@@ -74,6 +74,7 @@ def test_constants(run):
     printed = run("constants")
     assert "{'kernels': 2, 'copies': 0, 'waits': 0}" in printed["count"]
     assert "{'kernels': 2, 'copies': 2, 'waits': 2}" in printed["wrapped"]
+    assert "8 times" in printed["findings"]
     assert "{'kernels': 1, 'copies': 0, 'waits': 0}" in printed["fused"]
 
 

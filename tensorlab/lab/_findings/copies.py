@@ -126,6 +126,8 @@ class RepeatedUpload(Rule):
 
     def _found(self, kind: str, site: Site, streak: _Streak, event: Transfer) -> None:
         finding = self.repeat(kind, site)
+        if finding is not None and streak.count == SEVERAL:  # Another streak on the same line.
+            finding.count += SEVERAL - 1
         streak.charge(finding or self.report(kind, site, *self._words(kind, event), count=SEVERAL))
 
     def _words(self, kind: str, event: Transfer) -> tuple[str, str]:

@@ -25,6 +25,11 @@ class KeptNames(Rule):
             self._tensors, self._when = self.names().tensors, "the first backward pass"
 
     def restore(self) -> None:
-        if self._tensors and not self.state.tensors:
+        if _interest(self._tensors) > _interest(self.state.tensors):
             self.state.tensors = list(self._tensors)
-            self.note(f"No tensor had a name at the end, so they are listed as of {self._when}.")
+            self.note(f"Names were gone by the end, so tensors are listed as of {self._when}.")
+
+
+def _interest(tensors: Sequence[TensorInfo]) -> tuple[bool, bool]:
+    """A data set that is left in a global says less than the model that was in the function."""
+    return any(each.is_parameter or each.device != "cpu" for each in tensors), bool(tensors)
