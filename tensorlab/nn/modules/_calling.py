@@ -122,6 +122,8 @@ class Calling:
 class BackwardHookFunction(Function):
     """Passes tensors through unchanged, so that their gradients meet in one node."""
 
+    _guards_aliases = False  # Scripts put backward hooks next to in-place activations.
+
     @staticmethod
     def forward(ctx: Any, tap: Callable[..., Any], *tensors: Tensor) -> Any:
         ctx.tap = tap
