@@ -27,13 +27,15 @@ _CLOSINGS = {
     **dict.fromkeys(("Amax", "Max"), "max"),
     **dict.fromkeys(("Amin", "Min"), "min"),
 }
+_PRUNED_EVERY = 4096
 
 
 class Recorder:
     """The interceptor for one call of a compiled function."""
 
     def __init__(self) -> None:
-        self._waiting: weakref.WeakValueDictionary[int, Pending] = weakref.WeakValueDictionary()
+        # Oldest first. A weak dictionary's callback is in Python, and could swallow a Ctrl-C.
+        self._waiting: list[weakref.ref[Pending]] = []
 
     def __call__(self, op: Any, args: tuple[Any, ...]) -> Any:
         if op.mutates:
@@ -47,12 +49,14 @@ class Recorder:
             step = _closing_step(op, args)
         if step is None:
             return NotImplemented
-        self._waiting[step.serial] = tensor = Pending.of(step, compute)
+        tensor = Pending.of(step, compute)
+        self._waiting.append(weakref.ref(tensor))
+        if len(self._waiting) % _PRUNED_EVERY == 0:
+            self._waiting = [each for each in self._waiting if type(each()) is Pending]
         return tensor
 
     def _steps(self) -> list[Step]:
-        steps = [tensor._step for tensor in self._waiting.values() if type(tensor) is Pending]
-        return sorted(steps, key=lambda step: step.serial)
+        return [tensor._step for each in self._waiting if type(tensor := each()) is Pending]
 
     def before_write(self) -> None:
         # A fused gradient keeps the chain's inputs, which this write may be about to spoil.
@@ -158,13 +162,14 @@ def fusing(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if modes.before_write is not None:
         return function(*args, **kwargs)
     recorder = Recorder()
+    outer = modes.interceptors
     # At the bottom, it sees each call as autocast and the like have left it.
-    modes.interceptors, modes.before_write = (recorder, *modes.interceptors), recorder.before_write
+    modes.interceptors, modes.before_write = (recorder, *outer), recorder.before_write
     try:
         return function(*args, **kwargs)
     finally:
-        modes.interceptors = tuple([each for each in modes.interceptors if each is not recorder])
-        modes.before_write = None
+        left, modes.interceptors, modes.before_write = modes.interceptors, outer, None
+        modes.interceptors = tuple([each for each in left if each is not recorder])
         recorder.finish()
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorlab._base.bus import bus
@@ -30,27 +29,28 @@ def unfinished(steps: Sequence[Step]) -> list[Step]:
     return [found[serial] for serial in sorted(found)]
 
 
-@contextmanager
-def _as_when_called(step: Step) -> Iterator[None]:
-    names = ("interceptors", "grad_enabled", "inference", "saved_tensor_hooks", "streams")
-    now = [getattr(modes, name) for name in names]
-    for name, value in zip(names, ((), True, step.inference, (), {}), strict=True):
-        setattr(modes, name, value)
+def _as_when_called(step: Step, work: Callable[..., None], *args: Any) -> None:
+    """Not a `with` block, whose exit a Ctrl-C can skip."""
+    state = vars(modes)
+    now = state.copy()
     try:
-        yield
-        if now[-1] and step.backend.is_gpu:  # Another stream may be past its wait for this one.
+        modes.interceptors = modes.saved_tensor_hooks = ()
+        modes.grad_enabled, modes.inference, modes.streams = True, step.inference, {}
+        work(*args)
+        if now["streams"] and step.backend.is_gpu:  # One may be past its wait for this stream.
             wait_for(step.backend, "fused")
     finally:
-        for name, value in zip(names, now, strict=True):
-            setattr(modes, name, value)
+        state.update(now)
+
+
+def _run_alone(step: Step) -> None:
+    step.finish(dispatch(step.op, [arg.value if type(arg) is Step else arg for arg in step.args]))
 
 
 def run_apart(steps: Sequence[Step]) -> None:
     """Run each op as a kernel of its own, just as if it had not been put off."""
     for step in unfinished(steps):
-        with _as_when_called(step):
-            args = [arg.value if type(arg) is Step else arg for arg in step.args]
-            step.finish(dispatch(step.op, args))
+        _as_when_called(step, _run_alone, step)
 
 
 def run_together(results: Sequence[Step], fusing: Callable[..., Any]) -> None:
@@ -70,7 +70,8 @@ def run_together(results: Sequence[Step], fusing: Callable[..., Any]) -> None:
     chain = Chain(links, wanted, first.element)
     ops = tuple([(step.op.name, step.site) for step in steps])
     launch = Launch(chain, closing, [step.spec for step in results], first.backend, ops, operands)
-    with _as_when_called(first):
+
+    def run() -> None:
         modes.grad_enabled = False
         tensors = dispatch(Fused, (launch, *operands))
         modes.grad_enabled = True
@@ -82,6 +83,8 @@ def run_together(results: Sequence[Step], fusing: Callable[..., Any]) -> None:
                 reporting.node_made(node, tensors)
         for step, tensor in zip(results, tensors, strict=True):
             step.finish(tensor)
+
+    _as_when_called(first, run)
 
 
 def _refer(arg: Any, places: dict[int, int], operands: list[Any]) -> Any:

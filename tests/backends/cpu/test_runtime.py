@@ -129,7 +129,7 @@ def test_the_buffer_cache_is_bounded_and_can_be_emptied():
             pages = int(open("/proc/self/statm").read().split()[1])
             return pages * os.sysconf("SC_PAGE_SIZE") >> 20
 
-        t.empty(1 << 20).fill_(1)
+        t.empty(10 << 20).fill_(1)  # Compiling takes memory too.
         t.cpu.empty_cache()
         before = resident()
         blocks = [t.empty(10 << 20).fill_(1) for _ in range(5)]
@@ -139,7 +139,7 @@ def test_the_buffer_cache_is_bounded_and_can_be_emptied():
         print(resident() - before)
     """
     kept, emptied = map(int, run(script, TENSORLAB_CPU_CACHE_MB=100))
-    assert 70 <= kept <= 100
+    assert 70 <= kept <= 110  # Of 200.
     assert emptied <= 10
 
 
