@@ -95,6 +95,7 @@ def measure(index: int, sizes: Sizes) -> Profile:
             for upload, direction in ((True, "upload"), (False, "download")):
                 rate = sizes.nbytes / _copy(sizes.nbytes, pinned, upload) / 1e9
                 figures[f"{memory}_{direction}_gbps"] = rate
+    figures = {name: float(f"{figure:.4g}") for name, figure in figures.items()}
     return replace(
         nearest_built_in(card),
         name=card.name,
@@ -103,7 +104,7 @@ def measure(index: int, sizes: Sizes) -> Profile:
         multiprocessors=card.properties.multi_processor_count,
         capacity=card.capacity,
         context=max(card.capacity - card.free_memory() - card.reserved, 0),
-        **{name: float(f"{figure:.4g}") for name, figure in figures.items()},
+        **figures,
     )
 
 

@@ -25,7 +25,7 @@ from tensorlab._cli import calibration
 _PACKAGES = {
     "tensorlab": "running from a checkout",
     "numpy": "required",
-    "numba": "required",
+    "llvmlite": "required",
     "scipy": "required",
     "ml_dtypes": "required",
     "jupyterlab": "the [lab] extra brings it",
@@ -58,7 +58,7 @@ def run(options: Namespace) -> int:
     sound = _self_test("cpu", platform.machine())
     for card in cards:
         sound &= _self_test(card.label, _describe(card))
-    if not probe().count:
+    if not probe().gpus:
         print(f"\nNo real GPU: {probe().problem}.\n{probe().remedy}")
     if options.calibrate is None:
         return 0 if sound else 1

@@ -28,7 +28,7 @@ def main(arguments=None):
 
     from tensorlab._backends.cuda.probe import probe
 
-    if not probe().count:
+    if not probe().gpus:
         print(f"No real GPU to check: {probe().problem}.\n{probe().remedy}", file=sys.stderr)
         return 1
 

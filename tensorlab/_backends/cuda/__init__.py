@@ -11,7 +11,7 @@ from tensorlab._backends.interface import Gpu
 @functools.cache
 def real_gpus() -> list[Gpu]:
     """The GPUs that CuPy can use, after `CUDA_VISIBLE_DEVICES`; `probe` says why there are none."""
-    count = probe.probe().count
+    count = probe.probe().gpus
     if not count:
         return []
     from tensorlab._backends.cuda.gpu import CudaGpu

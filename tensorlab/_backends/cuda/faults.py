@@ -75,7 +75,7 @@ class Faults:
             if self._latch is None:
                 self._flag = cupyx.zeros_pinned(2, np.int64)
                 self._latch = cupy.zeros(1, np.int32)
-            ticket = self._tickets[check] = self._tickets.pop(check, None) or next(self._numbers)
+            ticket = self._tickets[check] = self._tickets.pop(check, 0) or next(self._numbers)
             if len(self._tickets) > _REMEMBERED:
                 del self._tickets[next(iter(self._tickets))]
         return np.uint64(self._latch.data.ptr), np.uint64(self._flag.ctypes.data), np.int64(ticket)

@@ -21,7 +21,7 @@ _SIMULATE = "Simulated GPUs need no driver: set TENSORLAB_SIMULATE=2."
 class Probe(NamedTuple):
     """How many GPUs work. With none, `problem` says why and `remedy` what to do."""
 
-    count: int
+    gpus: int
     problem: str = ""
     remedy: str = ""
 

@@ -32,6 +32,6 @@ def test_our_kernels_under_the_sanitizers(selection):
 
 
 def test_on_real_hardware(selection):
-    if not probe().count:
+    if not probe().gpus:
         pytest.skip(f"no real GPU: {probe().problem}")
     assert_passed(run_suite("real", FOLDER, *selection))

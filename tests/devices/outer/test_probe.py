@@ -28,7 +28,7 @@ NO_DEVICE = "CUDARuntimeError: cudaErrorNoDevice: no CUDA-capable device is dete
 def test_each_cause_has_its_remedy(monkeypatch, driver, wheels, failure, problem, remedy):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     found = diagnose(driver, wheels, failure)
-    assert found.count == 0
+    assert found.gpus == 0
     assert problem in found.problem
     assert remedy in found.remedy
 

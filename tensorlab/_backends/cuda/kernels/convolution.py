@@ -95,8 +95,8 @@ def convolution(
     if not takes(input, weight, bias):
         return NotImplemented
     shape = _result_shape(input.shape, weight, window, output_padding, groups)
-    shapes = (input.shape, shape) if output_padding is None else (shape, input.shape)
-    plan = Plan(*shapes, weight, window, groups)
+    image, narrow = (input.shape, shape) if output_padding is None else (shape, input.shape)
+    plan = Plan(image, narrow, weight, window, groups)
     if plan.windows is None:
         return NotImplemented
     result = plan.narrow(input) if output_padding is None else plan.widen(input)

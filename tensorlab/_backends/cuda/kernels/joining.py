@@ -14,7 +14,6 @@ from tensorlab._backends.cuda.kernels.launching import Kernel, dense
 _JOIN = Kernel("joining.cu", "join")
 _TABLE_ROWS = 128  # As in `Pieces`.
 _CUPY_UPLOADS_FROM = 8
-_WORDS = {1: np.dtype("i1"), 2: np.dtype("i2"), 4: np.dtype("i4"), 8: np.dtype("i8")}
 
 
 def concatenate(arrays: Sequence[Array], axis: int = 0) -> Array:
@@ -25,7 +24,7 @@ def concatenate(arrays: Sequence[Array], axis: int = 0) -> Array:
     axis %= len(shape)
     shape[axis] = sum(each.shape[axis] for each in arrays)
     result = cupy.empty(shape, element)
-    outer, word = math.prod(shape[:axis]), _WORDS[min(element.itemsize, 8)]
+    outer, word = math.prod(shape[:axis]), np.dtype(f"i{min(element.itemsize, 8)}")
     pieces, rows, first = [dense(each, element) for each in arrays if each.size], [], 0
     for piece in pieces:
         rows.append((piece.data.ptr, first, piece.nbytes // word.itemsize // outer))

@@ -31,7 +31,8 @@ def _compiled(name: str, body: str, arrays: int, scalars: tuple[type, ...]) -> A
 
 def run(op: Any, target: Array | None, *args: Any) -> Any:
     """Compute `op.forward` into `target`, or else into a new array."""
-    trace, arrays, operands, narrow = Trace(), [], list(args), None
+    trace, operands, narrow = Trace(), list(args), None
+    arrays: list[Array] = []
     try:
         for at, arg in enumerate(args):
             if isinstance(arg, cupy.ndarray):

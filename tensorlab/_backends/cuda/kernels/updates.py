@@ -19,7 +19,7 @@ from tensorlab._backends.cuda.kernels.tracing import SYMBOLS, Symbol, Trace, Unt
 _TABLE_BYTES = 3584
 _CHUNK = 16 * THREADS
 
-Row = Sequence[Array | None]
+Row = tuple[Array | None, ...]
 Elements = tuple[np.dtype[Any] | None, ...]
 
 
