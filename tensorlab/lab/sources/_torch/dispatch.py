@@ -18,6 +18,7 @@ from tensorlab.lab.sources._torch.state import listeners, process, thread
 from tensorlab.lab.sources._torch.storages import held_by
 
 _DETACH = torch.ops.aten.detach.default
+_HAS_CUDA = torch.backends.cuda.is_built()
 _NO_KEYWORDS: dict[str, Any] = {}
 _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 _REQUEST = re.compile(r"Tried to allocate ([\d.]+) (bytes|[KMG]iB)\. GPU (\d+)")
@@ -93,7 +94,7 @@ def _count_writes(tensors: list[Tensor], before: list[int]) -> None:
 
 def _run(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Run and report an op on real devices."""
-    if real_gpus.present() or ("device" in kwargs and str(kwargs["device"]).startswith("cuda")):
+    if _HAS_CUDA and not process.simulating:
         inputs = tensors_in((*args, *kwargs.values()))
         places = [kwargs.get("device"), *(each.device for each in inputs)]
         if (
@@ -104,7 +105,7 @@ def _run(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     result = op.call(*args, **kwargs)
     span = Span(started, perf_counter() - started)
     if op.written:
-        results = op.targets(args, kwargs)
+        results = [result] if op.writes_its_result else op.targets(args, kwargs)
     else:
         results = [result] if type(result) is Tensor else tensors_in((result,))
     if results:

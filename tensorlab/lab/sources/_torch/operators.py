@@ -39,6 +39,10 @@ class Operator:
             for position, argument in enumerate(schema.arguments)
             if argument.alias_info is not None and argument.alias_info.is_write
         ]
+        returned = [str(each.type) for each in schema.returns]
+        self.writes_its_result = len(self.written) == 1 and returned == ["Tensor"]
+        self.writes_its_result &= bool(returned) and schema.returns[0].alias_info is not None
+        self.is_loss = self.name.endswith("loss")
         self.resizes = self.base in _RESIZES or any(each.is_out for each in schema.arguments)
         moves_no_data = func.is_view or torch.Tag.inplace_view in func.tags
         self.is_view = (moves_no_data and not self.resizes) or self.base in _ABOUT_LAYOUT

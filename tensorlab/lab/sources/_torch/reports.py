@@ -14,7 +14,7 @@ from torch import Tensor
 from tensorlab._base import events
 from tensorlab._base.calls import current_call
 from tensorlab._base.events import Kernel, Operand, Origin, Write
-from tensorlab._base.sites import UNKNOWN, Site, user_call, user_site
+from tensorlab._base.sites import UNKNOWN, Site, is_users_file, user_call, user_site
 from tensorlab._base.spans import Span
 from tensorlab._core import reporting as native
 from tensorlab._core.notes import Contents, next_id
@@ -48,11 +48,16 @@ class Following:
 following = Following()
 
 
+def users_own(site: Site) -> Site:
+    """A library's thread, such as `DataParallel`'s, works for the line that started it."""
+    return thread.started_at if thread.started_at and not is_users_file(site.file) else site
+
+
 def sites() -> tuple[Site, Site | None]:
     """The user's line, and in backward the line that made the running node."""
     running = thread.running
     if running is None:
-        return user_site(3), None
+        return users_own(user_site(3)), None
     return process.backward or user_site(), running._site
 
 
@@ -65,7 +70,12 @@ def kernel(
     results: list[Tensor],
 ) -> None:
     """An op ran. `results` are what it wrote to, or else what it made."""
-    site, forward = sites()
+    if (running := thread.running) is None:
+        site, forward = user_site(3), None
+        if thread.started_at:
+            site = users_own(site)
+    else:
+        site, forward = process.backward or user_site(), running._site
     name = op.name
     if not op.is_empty:
         event = Kernel(name, device, site, get_ident(), span, forward)
@@ -84,7 +94,7 @@ def kernel(
         if len(shape) > 1 and (shape[-1] == 1 or shape[-1] == shape[-2]):
             following.broadcasts |= probes.look_at_shapes(op, args, results[0], site)
             following.active |= following.broadcasts
-        elif name.endswith("loss"):
+        elif op.is_loss:
             probes.look_at_loss(name, args, site)
         if name == "to" and not held_by(args[0]).exposed:
             held_by(results[0]).note.converts = contents_of(args[0])
@@ -141,9 +151,8 @@ def _written(name: str, tensor: Tensor, site: Site) -> None:
     note = held_by(tensor).note
     note.written_at = site
     note.writes += 1
-    event = Write(name, note.id, note.writes, site)
-    for listener in listeners.listeners:
-        listener(event)
+    if note.role != "optimizer state":  # Most writes are these, and no rule asks about them.
+        listeners.emit(Write(name, note.id, note.writes, site))
 
 
 def _follow(args: Sequence[Any], results: list[Tensor], builds: bool) -> None:

@@ -30,6 +30,7 @@ from tensorlab.lab.sources._torch import (
     methods,
     probes,
     real_gpus,
+    reports,
     threads,
     training,
 )
@@ -44,6 +45,10 @@ _FROM_THE_CARDS = frozenset({events.Alloc, events.Free, events.Sync, events.Fail
 def _begin_simulating(patches: Patches) -> None:
     patches.set(process, "simulating", True)
     patches.set(process, "used_gpus", False)
+    # Seeing a GPU, transformers would download compiled CUDA kernels, which cannot run here.
+    if "USE_HUB_KERNELS" not in os.environ:
+        os.environ["USE_HUB_KERNELS"] = "NO"
+        patches.callback(os.environ.pop, "USE_HUB_KERNELS", None)
 
 
 _HOOKS = Layer(threads.install, methods.install, training.install)
@@ -61,6 +66,8 @@ class PyTorch(Source):
     def watch(self, listener: Listener, check_values: bool, sample_norms: bool) -> Iterator[None]:
         def from_the_cards(event: events.Event) -> None:
             if type(event) in _FROM_THE_CARDS and process.simulating:
+                if isinstance(event, events.Sync | events.Alloc):
+                    event.site = reports.users_own(event.site)
                 listener(event)
 
         self.flush()

@@ -30,6 +30,7 @@ class Thread(threading.local):
         self.results: list[tuple[Any, Site, tuple[Scope, ...]]] = []  # Their nodes come later.
         self.running: Any = None  # The `Watch` of the node whose backward is running.
         self.step: tuple[str, Site] | None = None  # The optimizer step that is under way.
+        self.started_at: Site | None = None  # The line that started this thread.
         self.reading: str | None = None  # The user's name for the read that is under way.
 
 

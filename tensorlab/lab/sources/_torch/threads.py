@@ -6,14 +6,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
+from tensorlab._base.sites import Site, user_site
 from tensorlab.lab.sources._torch import autocast
 from tensorlab.lab.sources._torch.calls import Calls
 from tensorlab.lab.sources._torch.dispatch import Dispatch
 from tensorlab.lab.sources._torch.patches import Patches
-from tensorlab.lab.sources._torch.state import process
+from tensorlab.lab.sources._torch.state import process, thread
 
 
 class _Holds(threading.local):
@@ -97,8 +99,15 @@ def translating_backward() -> Iterator[None]:
 
 def install(patches: Patches) -> None:
     begin = vars(threading.Thread)["_bootstrap_inner"]
+    launch = threading.Thread.start
+    started_at: WeakKeyDictionary[threading.Thread, Site] = WeakKeyDictionary()
+
+    def start(self: threading.Thread) -> None:
+        started_at[self] = user_site()
+        launch(self)
 
     def _bootstrap_inner(self: threading.Thread) -> None:
+        thread.started_at = started_at.pop(self, None)
         with ExitStack() as modes:
             modes.enter_context(dispatching())
             if process.simulating:
@@ -106,6 +115,9 @@ def install(patches: Patches) -> None:
             begin(self)
 
     patches.set(threading.Thread, "_bootstrap_inner", _bootstrap_inner)
-    # What `TorchDispatchMode.__enter__` would set. It makes `torch.compile` run eagerly.
+    patches.set(threading.Thread, "start", start)
+    # What `TorchDispatchMode.__enter__` would set.
     for flag in ("_is_in_torch_dispatch_mode", "_is_in_non_infra_torch_dispatch_mode"):
         patches.set(torch.utils._python_dispatch, flag, True)
+    # Under a mode the compiler passes over the user's code, and would set to work on ours.
+    patches.enter_context(torch.compiler.set_stance("force_eager"))
