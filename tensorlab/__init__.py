@@ -34,6 +34,7 @@ if _typing.TYPE_CHECKING:  # What `_lazy` loads, spelt out for editors.
     from tensorlab import nn as nn
     from tensorlab import optim as optim
     from tensorlab import random as random
+    from tensorlab import return_types as return_types
     from tensorlab import special as special
     from tensorlab import testing as testing
     from tensorlab import utils as utils

@@ -24,6 +24,7 @@ _SUBMODULES = (
     "nn",
     "optim",
     "random",
+    "return_types",
     "serialization",
     "signal",
     "special",

@@ -56,7 +56,7 @@ from tensorlab._core.grad_mode import (
 )
 from tensorlab._core.operands import Operand, common_dtype, expect_tensor
 from tensorlab._tensor import Tensor
-from tensorlab._tensor.legacy import typed_class
+from tensorlab._tensor.legacy import set_default_tensor_type, typed_class, typename
 from tensorlab._tensor.printing import set_printoptions
 from tensorlab._tensor.untyped_storage import UntypedStorage
 
@@ -128,6 +128,7 @@ __all__ = [
     "result_type",
     "set_default_device",
     "set_default_dtype",
+    "set_default_tensor_type",
     "set_grad_enabled",
     "set_printoptions",
     "short",
@@ -135,6 +136,7 @@ __all__ = [
     "sparse_csc",
     "sparse_csr",
     "strided",
+    "typename",
     "uint16",
     "uint32",
     "uint64",

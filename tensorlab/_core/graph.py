@@ -75,6 +75,9 @@ class Node:
     def name(self) -> str:
         return type(self).__name__
 
+    def __repr__(self) -> str:
+        return f"<{type(self._shown()).__name__} object at {id(self):#x}>"
+
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
         """For each input, the node that its gradient goes to and which output of it that is."""
@@ -155,6 +158,11 @@ def history_of(tensor: Tensor) -> Edge | None:
     if view is not None and view.version != tensor._counter.version:
         view.refresh(tensor)
     return tensor._edge
+
+
+def is_training_leaf(tensor: Tensor) -> bool:
+    """Whether it has been told to require a gradient, and not frozen since."""
+    return tensor._leaf is not None and tensor._leaf.requires_grad
 
 
 def needs_grad(tensor: Any) -> bool:

@@ -42,6 +42,8 @@ class Pointwise(Primitive):
 
     promotion: ClassVar[Promotion] = Promotion.SAME
     accepts: ClassVar[tuple[int, ...]] = ANY_KIND  # The kinds of dtype that it is defined for.
+    # Whether a 0-d second operand keeps float32 beside half ones, as a loss scale has to.
+    scales: ClassVar[bool] = False
     host_scalars = elementwise = True
 
     promoted: ClassVar[list[int]]
@@ -90,6 +92,10 @@ class Pointwise(Primitive):
         """Promote the operands, and turn their axes so that the result comes out contiguous."""
         assert spec.compute is not None
         element = spec.compute._numpy
+        if cls.scales and spec.compute in dtypes.HALVES:
+            factor = arrays[1]
+            if type(factor) is np.ndarray and not factor.ndim and factor.dtype != element:
+                arrays[1] = factor[()]
         for at in cls.promoted:
             operand = arrays[at]
             if isinstance(operand, xp.ndarray):

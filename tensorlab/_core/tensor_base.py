@@ -45,6 +45,7 @@ class TensorBase:
     _view: View | None = None
     _leaf: Leaf | None = None
     _grad: Tensor | None = None
+    _stands_for: Any = None  # Weakly: the tensor that was this base until it changed shape.
     # A listener's marks. An attribute that is not declared here is the user's, and gets saved.
     _id: int = 0
     _cut: Any = None
@@ -157,7 +158,7 @@ def alias_as(tensor: Tensor, geometry: Geometry) -> Tensor:
 
 def take_memory(tensor: Tensor, donor: Tensor) -> None:
     """Point a tensor at another's elements. Its history and version counter stay its own."""
-    if tensor._counter is tensor._storage:  # Keeping that would keep the old memory.
+    if tensor._counter is tensor._storage is not donor._storage:  # It would keep the old memory.
         tensor._counter = VersionCounter(tensor._counter.version)
     tensor._data, tensor._dtype = donor._data, donor._dtype
     tensor._storage, tensor._offset = donor._storage, donor._offset

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tensorlab._base.bus import bus
 from tensorlab._base.modes import modes
 from tensorlab._core import reporting
-from tensorlab._core.graph import edge_of, needs_grad, replace_history
+from tensorlab._core.graph import edge_of, is_training_leaf, needs_grad, replace_history
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.primitive import Primitive
 from tensorlab._core.tensor_base import Geometry, alias, alias_as, geometry_of
@@ -36,25 +37,35 @@ class ViewPrimitive(Primitive):
             cls.annotations = ("Array",) + ("",) * (code.co_argcount - 1)
 
 
+class Returned(ViewPrimitive):
+    """Marks a custom function's output that shares an input's memory. It cannot be replayed."""
+
+
 Step = tuple[type[ViewPrimitive], Sequence[Any], int | None]  # The last: which of its results.
 
 
 class View:
     """The last of the steps that lead from a base to a view of it."""
 
-    __slots__ = ("base", "constants", "follows_base", "op", "output", "previous", "version")
+    __slots__ = ("_base", "constants", "follows_base", "op", "output", "previous", "version")
 
     def __init__(
         self, source: Tensor, op: type[ViewPrimitive], constants: Sequence[Any], output: int | None
     ) -> None:
         previous = source._view
-        if previous is not None and source._leaf is not None:
+        if previous is not None and is_training_leaf(source):
             previous = None  # A view that was made a leaf starts a history of its own.
-        self.base: Tensor = source if previous is None else previous.base
+        self._base: Tensor = source if previous is None else previous._base
         self.previous: View | None = previous
         self.op, self.constants, self.output = op, constants, output
         self.version = source._counter.version  # When the view's history was last right.
         self.follows_base: bool = modes.grad_enabled and (previous is None or previous.follows_base)
+
+    @property
+    def base(self) -> Tensor:
+        """The tensor that the steps start from: if that has changed shape since, its stand-in."""
+        base = self._base
+        return base if base._view is None or base._leaf is not None else base._view.base
 
     def steps(self) -> list[Step]:
         """Every step from the base, first to last."""
@@ -76,7 +87,7 @@ class View:
     def refresh(self, view: Tensor) -> None:
         """Rebuild a view's history from its base's, after a write to their storage."""
         self.version = view._counter.version
-        if self.follows_base and view._leaf is None and needs_grad(self.base):
+        if self.follows_base and not is_training_leaf(view) and needs_grad(self.base):
             enabled, modes.grad_enabled = modes.grad_enabled, True
             try:
                 replace_history(view, edge_of(self.replay(self.steps(), self.base)))
@@ -106,16 +117,32 @@ def apply_view(op: type[ViewPrimitive], source: Tensor, *constants: Any) -> Any:
 
 def become_view(tensor: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:
     """Change a tensor's geometry in place, as `squeeze_` does; `function` makes the new view."""
-    recording = modes.grad_enabled and needs_grad(tensor)
-    if recording and tensor._edge is None:
+    if needs_grad(tensor) and tensor._edge is None and modes.grad_enabled:
         raise RuntimeError(
             "a leaf Variable that requires grad is being used in an in-place operation."
         )
     former = alias(tensor)
     former._edge, former._tracked, former._view = tensor._edge, tensor._tracked, tensor._view
-    changed = function(former)
+    former._stands_for = weakref.ref(tensor)
+    # Whatever the mode, it stays the same tensor: its history must follow the new geometry.
+    enabled, modes.grad_enabled = modes.grad_enabled, True
+    try:
+        changed = function(former)
+    finally:
+        modes.grad_enabled = enabled
     if changed is not former:
         tensor._data, tensor._offset = changed._data, changed._offset
         tensor._view, tensor._tracked = changed._view, True
         replace_history(tensor, changed._edge)
     return tensor
+
+
+def shown_base(tensor: Tensor) -> Tensor | None:
+    """The tensor that the user knows this one as a view of; None if it only changed shape."""
+    if tensor._view is None:
+        return None
+    base = tensor._view.base
+    owner = None if base._stands_for is None else base._stands_for()
+    if owner is None:
+        return base
+    return None if owner is tensor else owner

@@ -22,6 +22,7 @@ from tensorlab._core.graph import (
     announce,
     attach,
     edge_of,
+    is_training_leaf,
     needs_grad,
     replace_history,
 )
@@ -29,7 +30,7 @@ from tensorlab._core.operands import expect_tensor, settle_devices
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._core.tensor_base import TensorBase, alias, strides_of
 from tensorlab._core.tracking import plan_for, track
-from tensorlab._core.views import View
+from tensorlab._core.views import Returned, View
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -79,16 +80,21 @@ def check_writable(target: Tensor, op: str, recording: bool) -> None:
     if not recording:
         return
     advice = "Write under `with torch.no_grad():`, or to a clone."
-    if target._leaf is not None and target._leaf.requires_grad:
+    if is_training_leaf(target):
         raise RuntimeError(
             f"a leaf Variable that requires grad is being used in an in-place operation. {advice}"
+        )
+    if view is not None and not view.follows_base and Returned in (s[0] for s in view.steps()):
+        raise RuntimeError(
+            "The output of a custom Function is a view of its input and is being modified inplace, "
+            "which would bypass its backward. Clone the output first."
         )
     if view is not None and not view.follows_base:
         raise RuntimeError(
             "A view was created in no_grad mode and is being modified inplace with grad mode "
             "enabled. Make the view and write to it in the same mode."
         )
-    if view is not None and view.base._leaf is not None and view.base._leaf.requires_grad:
+    if view is not None and is_training_leaf(view.base):
         raise RuntimeError(
             "a view of a leaf Variable that requires grad is being used in an in-place "
             f"operation. {advice}"

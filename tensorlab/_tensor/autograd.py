@@ -16,6 +16,7 @@ from tensorlab._core import reporting
 from tensorlab._core.graph import Leaf, Node, history_of, needs_grad
 from tensorlab._core.storage import VersionCounter
 from tensorlab._core.tensor_base import TensorBase, alias, take_memory
+from tensorlab._core.views import shown_base
 from tensorlab._ops.placement.copies import report_cut
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ class AutogradMethods(TensorBase):
 
     @property
     def _base(self: Any) -> Tensor | None:
-        return None if self._view is None else self._view.base
+        return shown_base(self)
 
     @property
     def _version(self: Any) -> int:
@@ -150,10 +151,10 @@ class AutogradMethods(TensorBase):
 
     def detach_(self: Any) -> Tensor:
         """Drop this tensor's history, making it a leaf that needs no gradient."""
-        if self._view is not None:
+        if shown_base(self) is not None:
             raise RuntimeError("Can't detach views in-place. Use detach() instead.")
         report_cut("detach_", self, self)
-        self._edge = None
+        self._edge = self._view = None
         return self.requires_grad_(False)
 
     def backward(

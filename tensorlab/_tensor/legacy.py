@@ -1,9 +1,9 @@
-"""The constructors from before `tensor()`: `Tensor(...)`, `FloatTensor(...)` and `new(...)`."""
+"""Spellings from before `tensor()`: `Tensor(...)`, `FloatTensor(...)`, `new(...)`, `add_(2, x)`."""
 
 from __future__ import annotations
 
-from functools import cache
-from typing import TYPE_CHECKING, Any
+from functools import cache, wraps
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from tensorlab._backends.registry import backend_for
 from tensorlab._base import devices, dtypes
 from tensorlab._base.shapes import Size, as_ints, check_shape
 from tensorlab._core.tensor_base import TensorBase, alias, allocate, constructor
+from tensorlab._core.writes import Function
 from tensorlab._ops.placement.importing import as_tensor, introduced
 
 if TYPE_CHECKING:
@@ -95,3 +96,34 @@ def parse_type(given: Any) -> tuple[dtypes.dtype, bool]:
             if given == type_name(element, kind):
                 return element, kind == "cuda"
     raise ValueError(f"invalid type: {given!r}. Give a dtype, or a name like 'torch.FloatTensor'.")
+
+
+def set_default_tensor_type(t: Any, /) -> None:
+    """Set the default dtype and device together, from a class such as `cuda.FloatTensor`."""
+    element, cuda = parse_type(t)
+    if cuda:
+        backend_for("cuda")  # With no GPU this fails, before anything has changed.
+    dtypes.set_default_dtype(element)
+    devices.set_default_device("cuda" if cuda else None)
+
+
+def typename(obj: Any, /) -> str:
+    """A tensor's typed class, or the qualified name of anything else's type."""
+    if isinstance(obj, TensorBase):
+        return obj.type()
+    named = obj if hasattr(obj, "__qualname__") else type(obj)
+    return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
+
+
+def factors_first(method: Function, operands: int, *names: str) -> Function:
+    """Let a method take its keyword factors ahead of its operands too, as in `add_(-lr, grad)`."""
+
+    @wraps(method)
+    def accepting(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        extra = len(args) - operands
+        if 0 < extra <= len(names) and isinstance(args[-1], TensorBase):
+            factors = dict(zip(names, args[:extra], strict=False))
+            return method(self, *args[extra:], **factors, **kwargs)
+        return method(self, *args, **kwargs)
+
+    return cast("Function", accepting)

@@ -2,6 +2,7 @@
 
 from tensorlab._ops.fft import short_time
 from tensorlab._ops.linalg import classic, contractions, products
+from tensorlab._tensor.legacy import factors_first
 
 
 class LinalgMethods:
@@ -34,8 +35,8 @@ class LinalgMethods:
 
     addbmm = products.addbmm
     addbmm_ = products.addbmm_
-    addmm = products.addmm
-    addmm_ = products.addmm_
+    addmm = factors_first(products.addmm, 2, "beta", "alpha")
+    addmm_ = factors_first(products.addmm_, 2, "beta", "alpha")
     addmv = products.addmv
     addmv_ = products.addmv_
     addr = products.addr

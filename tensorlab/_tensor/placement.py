@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from tensorlab._backends.cpu import HOST
 from tensorlab._backends.registry import backend_for
 from tensorlab._base import devices, dtypes, layouts
+from tensorlab._core.operands import expect_tensor
 from tensorlab._core.tensor_base import TensorBase
 from tensorlab._ops.placement import copies, exporting
 from tensorlab._tensor import legacy
@@ -97,6 +98,7 @@ class PlacementMethods:
 
     def type_as(self: Any, other: Tensor) -> Tensor:
         """Take another tensor's dtype, and follow it to its own device."""
+        expect_tensor(other, "type_as", "other")
         return copies.convert(self, other._storage.backend, other._dtype, op="type_as")
 
     def type(self: Any, dtype: Any = None, non_blocking: builtins.bool = False) -> Any:
@@ -116,6 +118,26 @@ class PlacementMethods:
         """A tensor of this one's dtype on this one's device, from sizes or from data."""
         return legacy.construct(
             args, self._dtype, self.device if device is None else device, **kwargs
+        )
+
+    def apply_(self: Any, callable: Callable[[Any], Any]) -> Tensor:
+        """Replace each element of a CPU tensor with a Python function's result for it. Slow."""
+        if not self.is_cpu:
+            raise TypeError("apply_ is only implemented on CPU tensors")
+        if self.requires_grad:
+            raise RuntimeError("Can't call apply_() on a tensor that requires grad; detach() it")
+        values = [callable(each) for each in self.reshape(-1).tolist()]
+        return self.copy_(self.new_tensor(values).view(self.shape))
+
+    def is_shared(self: Any) -> builtins.bool:
+        """Whether another process sees this memory, which here it never does."""
+        return False
+
+    def share_memory_(self: Any) -> NoReturn:
+        """Not supported: tensors cross between processes as copies."""
+        raise NotImplementedError(
+            "tensorlab cannot share a tensor's memory between processes. Send it through a queue, "
+            "which copies it, or use tensorlab.distributed."
         )
 
     def to_dense(self: Any) -> Tensor:

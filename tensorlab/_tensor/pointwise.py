@@ -14,6 +14,7 @@ from tensorlab._ops.pointwise import (
     transcendental,
     trigonometry,
 )
+from tensorlab._tensor.legacy import factors_first
 
 
 class PointwiseMethods:
@@ -26,12 +27,12 @@ class PointwiseMethods:
     tanh = activations.tanh
     tanh_ = activations.tanh_
 
-    add = arithmetic.add
-    add_ = arithmetic.add_
-    addcdiv = arithmetic.addcdiv
-    addcdiv_ = arithmetic.addcdiv_
-    addcmul = arithmetic.addcmul
-    addcmul_ = arithmetic.addcmul_
+    add = factors_first(arithmetic.add, 1, "alpha")
+    add_ = factors_first(arithmetic.add_, 1, "alpha")
+    addcdiv = factors_first(arithmetic.addcdiv, 2, "value")
+    addcdiv_ = factors_first(arithmetic.addcdiv_, 2, "value")
+    addcmul = factors_first(arithmetic.addcmul, 2, "value")
+    addcmul_ = factors_first(arithmetic.addcmul_, 2, "value")
     deg2rad = arithmetic.deg2rad
     deg2rad_ = arithmetic.deg2rad_
     lerp = arithmetic.lerp
@@ -47,8 +48,8 @@ class PointwiseMethods:
     positive = arithmetic.positive
     rad2deg = arithmetic.rad2deg
     rad2deg_ = arithmetic.rad2deg_
-    sub = arithmetic.sub
-    sub_ = arithmetic.sub_
+    sub = factors_first(arithmetic.sub, 1, "alpha")
+    sub_ = factors_first(arithmetic.sub_, 1, "alpha")
     subtract = arithmetic.subtract
     subtract_ = arithmetic.subtract_
 

@@ -56,6 +56,20 @@ class Tensor(
             made.__class__ = cls
         return made
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for protocol in ("__torch_function__", "__torch_dispatch__"):
+            if hasattr(cls, protocol):
+                raise NotImplementedError(
+                    f"{cls.__name__} defines {protocol}, which tensorlab's ops would never call. "
+                    "Override the methods that it should change instead."
+                )
+
+    @staticmethod
+    def _make_subclass(cls: type[Any], data: Tensor, require_grad: bool = False) -> Any:
+        """`data`'s memory as a new leaf of this class; subclasses call it from `__new__`."""
+        return alias(data).as_subclass(cls).requires_grad_(require_grad)
+
     def as_subclass(self, cls: type[Any]) -> Any:
         """The same memory and history, as an instance of a subclass."""
         twin = self.view(self.shape) if self.requires_grad else alias(self)

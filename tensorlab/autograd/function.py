@@ -15,6 +15,7 @@ from tensorlab._core.graph import Edge, Gradients, Node, announce, attach, edge_
 from tensorlab._core.saved import Saved, already_freed
 from tensorlab._core.tensor_base import alias
 from tensorlab._core.tracking import output_specs, zero_filled
+from tensorlab._core.views import Returned, View
 from tensorlab._core.writes import check_writable, rebase
 from tensorlab._tensor import Tensor
 
@@ -62,6 +63,8 @@ class FunctionCtx(Node):
         if self._saved is None:
             raise already_freed(self)
         return tuple(each and each.unpack(self, True) for each in self._saved)
+
+    saved_variables = saved_tensors
 
     def _saved_tensors(self) -> list[Saved]:
         return [each for each in self._saved or () if each is not None]
@@ -111,6 +114,8 @@ class FunctionCtx(Node):
                 rebase(output, written._edge)
             else:
                 attach(results[index], self, index)
+                if self._function._guards_aliases:
+                    _guard_alias(results[index], inputs)
             if dirty or not _among(output, inputs):
                 numbers[id(output)] = index
         self._saved = [t if t is None else Saved(t, numbers.get(id(t))) for t in self._to_save]
@@ -122,6 +127,24 @@ def _among(tensor: Tensor, values: Sequence[Any]) -> bool:
     return any(tensor is value for value in values)
 
 
+def _guard_alias(result: Tensor, inputs: Sequence[Any]) -> None:
+    """A recorded write to an input's memory would leave that input's history wrong."""
+    for each in inputs:
+        if isinstance(each, Tensor) and each._storage is result._storage:
+            result._view = View(each, Returned, (), None)
+            result._view.follows_base = False
+            return
+
+
+def _unrecorded(output: Any, inputs: Sequence[Any], dirty: Sequence[Tensor]) -> Any:
+    """An output of a call that left no node: it is never an input itself, and has no history."""
+    if not isinstance(output, Tensor) or _among(output, dirty):
+        return output
+    if _among(output, inputs):
+        return output.view_as(output)
+    return alias(output) if needs_grad(output) else output
+
+
 class Function:
     """Subclass this with static `forward(ctx, *inputs)` and `backward(ctx, *grads)`; call `apply`.
 
@@ -130,6 +153,7 @@ class Function:
 
     forward: ClassVar[Callable[..., Any]]
     _context_class: ClassVar[type[FunctionCtx]]
+    _guards_aliases: ClassVar[bool] = True  # Whether a returned input refuses recorded writes.
 
     def __init_subclass__(cls) -> None:
         cls._context_class = type(f"{cls.__name__}Backward", (FunctionCtx,), {"_function": cls})
@@ -148,12 +172,16 @@ class Function:
         if not hasattr(cls, "forward"):
             raise NotImplementedError(f"{cls.__name__} needs a static `forward` method")
         setup = getattr(cls, "setup_context", None)
-        if setup is not None:
-            bound = inspect.signature(cls.forward).bind(*args, **kwargs)
+        if setup is not None or kwargs:
+            context = (None,) if setup is None else ()
+            bound = inspect.signature(cls.forward).bind(*context, *args, **kwargs)
             bound.apply_defaults()
-            args = bound.args
-        elif kwargs:
-            raise TypeError("apply() takes no keyword arguments")
+            if bound.kwargs:
+                raise TypeError(
+                    f"{cls.__name__}.forward must take {list(bound.kwargs)} by position too, "
+                    "since `backward` answers by position"
+                )
+            args = bound.args[len(context) :]
         places = [place for place, arg in enumerate(args) if isinstance(arg, Tensor)]
         ctx = cls._context_class(
             [edge_of(args[at]) if modes.grad_enabled else None for at in places]
@@ -170,9 +198,10 @@ class Function:
                 if not _among(tensor, outputs):
                     raise RuntimeError("a tensor passed to mark_dirty must be returned by forward")
                 count_write(tensor, cls.__name__)
-            if not any(ctx._edges):
-                return returned
-            results = ctx._adopt(args, outputs)
+            if any(ctx._edges):
+                results = ctx._adopt(args, outputs)
+            else:
+                results = [_unrecorded(each, args, ctx._dirty) for each in outputs]
         finally:
             ctx._to_save = ctx._dirty = ctx._constant = ()
         return tuple(results) if isinstance(returned, tuple) else results[0]

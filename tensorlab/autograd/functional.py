@@ -86,6 +86,12 @@ def _gradient_of(scalar: Any, inputs: Tensors, strict: bool) -> Tensors:
     return _pull_back((scalar,), inputs, (None,), True, strict)
 
 
+def _answer(
+    returned: Any, outputs: Tensors, model: Any, product: Tensors, create_graph: bool
+) -> tuple[Any, Any]:
+    return _shaped_like(returned, outputs, create_graph), _shaped_like(model, product, create_graph)
+
+
 @enable_grad()
 def vjp(
     func: Callable[..., Any],
@@ -97,9 +103,7 @@ def vjp(
     """The function's result, and `v` times its Jacobian."""
     handles, outputs, returned = _evaluate(func, inputs, create_graph)
     product = _pull_back(outputs, handles, _vectors(v, outputs), create_graph, strict)
-    return _shaped_like(returned, outputs, create_graph), _shaped_like(
-        inputs, product, create_graph
-    )
+    return _answer(returned, outputs, inputs, product, create_graph)
 
 
 @enable_grad()
@@ -113,9 +117,7 @@ def jvp(
     """The function's result, and its Jacobian times `v`."""
     handles, outputs, returned = _evaluate(func, inputs, create_graph)
     product = _push_forward(outputs, handles, _vectors(v, handles), create_graph, strict)
-    return _shaped_like(returned, outputs, create_graph), _shaped_like(
-        returned, product, create_graph
-    )
+    return _answer(returned, outputs, returned, product, create_graph)
 
 
 @enable_grad()
@@ -153,9 +155,7 @@ def _hessian_product(
     handles, outputs, returned = _evaluate(func, inputs, create_graph)
     gradient = _gradient_of(returned, handles, strict)
     product = multiply(gradient, handles, _vectors(v, handles), create_graph, strict)
-    return _shaped_like(returned, outputs, create_graph), _shaped_like(
-        inputs, product, create_graph
-    )
+    return _answer(returned, outputs, inputs, product, create_graph)
 
 
 @enable_grad()

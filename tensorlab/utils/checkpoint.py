@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from tensorlab._backends.cpu import HOST
@@ -74,8 +74,10 @@ class _Enough(BaseException):
 
 
 class _Region:
-    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, rng: bool) -> None:
-        self.function, self.args, self.kwargs = function, args, kwargs
+    def __init__(
+        self, function: Callable[..., Any], args: Any, kwargs: Any, rng: bool, context: Any
+    ) -> None:
+        self.function, self.args, self.kwargs, self.context = function, args, kwargs, context
         self.conditions = _Conditions((args, kwargs), rng)
         self.versions = self._versions()
         self.tickets: list[weakref.ref[_Ticket]] = []  # Weak, so that values go with their nodes.
@@ -122,7 +124,8 @@ class _Region:
             return tensor
 
         try:
-            with self.conditions.repeated(), saved_tensors_hooks(refill, lambda tensor: tensor):
+            hooks = saved_tensors_hooks(refill, lambda tensor: tensor)
+            with self.conditions.repeated(), self.context, hooks:
                 self.function(*self.args, **self.kwargs)
         except _Enough:
             return
@@ -162,20 +165,30 @@ def checkpoint(
     *args: Any,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
+    context_fn: Callable[[], Sequence[AbstractContextManager[Any]]] | None = None,
+    determinism_check: str = "default",
+    debug: bool = False,
+    early_stop: bool = True,
     **kwargs: Any,
 ) -> Any:
     """Call `function(*args, **kwargs)`, keeping only its inputs for the backward pass.
 
     The function runs again, with the same random numbers, when its gradient is needed.
+    `context_fn` returns a `with` block for each of the two runs.
     """
+    if debug or not early_stop or determinism_check != "default":
+        raise NotImplementedError(
+            "checkpoint supports only the defaults of debug, early_stop and determinism_check"
+        )
     if use_reentrant:
-        if kwargs:
-            raise ValueError(f"use_reentrant=True passes no keyword arguments: {list(kwargs)}")
+        if kwargs or context_fn is not None:
+            raise ValueError("use_reentrant=True takes no context_fn, and passes on no keywords")
         return CheckpointFunction.apply(function, preserve_rng_state, *args)
     if not modes.grad_enabled:
         return function(*args, **kwargs)
-    region = _Region(function, args, kwargs, preserve_rng_state)
-    with saved_tensors_hooks(region.pack, region.unpack):
+    first, second = (nullcontext(), nullcontext()) if context_fn is None else context_fn()
+    region = _Region(function, args, kwargs, preserve_rng_state, second)
+    with saved_tensors_hooks(region.pack, region.unpack), first:
         return function(*args, **kwargs)
 
 

@@ -15,6 +15,7 @@ from tensorlab._ops.creation.filled import (
     zeros_like,
 )
 from tensorlab._ops.creation.ranges import arange, linspace, logspace, tril_indices, triu_indices
+from tensorlab._ops.creation.ranges import inclusive_range as range
 from tensorlab._ops.creation.windows import (
     bartlett_window,
     blackman_window,
@@ -41,6 +42,7 @@ __all__ = [
     "logspace",
     "ones",
     "ones_like",
+    "range",
     "scalar_tensor",
     "tril_indices",
     "triu_indices",

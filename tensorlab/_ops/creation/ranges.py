@@ -60,6 +60,17 @@ def arange(
     return request("arange", (count,), options).run(Arange, count, first, gap)
 
 
+def inclusive_range(
+    start: Operand, end: Operand, step: Operand = 1, **options: Unpack[Options]
+) -> Tensor:
+    """`arange` with `end` included, and floats by default. Prefer `arange`."""
+    first, last, gap = (number_of(each, "range") for each in (start, end, step))
+    if not gap or not all(map(math.isfinite, (first, last))) or not (last - first) * gap >= 0:
+        raise RuntimeError(f"range: cannot go from {first} to {last} in steps of {gap}")
+    count = int((last - first) / gap + 1)
+    return request("range", (count,), options).run(Arange, count, first, gap)
+
+
 class Linspace(Factory):
     @staticmethod
     def forward(

@@ -11,6 +11,7 @@ from tensorlab._base.shapes import wrap_dim
 from tensorlab._core.dispatch import apply
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._core.writes import with_out
+from tensorlab._ops.arguments import tensor_op
 from tensorlab._ops.nn.checks import check_floating, shape_of
 from tensorlab._ops.nn.fused import fused
 
@@ -79,12 +80,14 @@ def _along(op: type[Softmax], input: Tensor, dim: int | None, dtype: dtypes.dtyp
     return apply(op, input, dim) if ndim else apply(op, input.unsqueeze(0), 0).squeeze(0)
 
 
+@tensor_op
 @with_out
 def softmax(input: Tensor, dim: int | None = None, dtype: dtypes.dtype | None = None) -> Tensor:
     """Turn scores into probabilities that sum to one along `dim`, after a cast to `dtype`."""
     return _along(Softmax, input, dim, dtype)
 
 
+@tensor_op
 @with_out
 def log_softmax(input: Tensor, dim: int | None = None, dtype: dtypes.dtype | None = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""

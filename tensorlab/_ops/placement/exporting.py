@@ -66,7 +66,7 @@ def numpy(input: Tensor, *, force: bool = False) -> np.ndarray:
             f"can't convert {input.device} device type tensor to numpy. "
             "Use Tensor.cpu() to copy the tensor to host memory first."
         )
-    if not force and needs_grad(input):
+    if not force and modes.grad_enabled and needs_grad(input):
         raise RuntimeError(
             "Can't call numpy() on Tensor that requires grad. Use tensor.detach().numpy() instead."
         )

@@ -152,6 +152,8 @@ def positive(input: Tensor) -> Tensor:
 class Mul(Pointwise):
     """Return `input * other`."""
 
+    scales = True
+
     @staticmethod
     def forward(xp: ArrayModule, a: Array, b: Array) -> Array:
         return xp.multiply(a, b)

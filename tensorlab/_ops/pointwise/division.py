@@ -31,6 +31,8 @@ def _refuse_zero(xp: ArrayModule, a: Array, b: Array) -> None:
 
 
 class Div(Floating):
+    scales = True
+
     @staticmethod
     def forward(xp: ArrayModule, a: Array, b: Array) -> Array:
         return xp.true_divide(a, b)

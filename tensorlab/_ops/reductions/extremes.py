@@ -24,14 +24,10 @@ from tensorlab._ops.reductions.dims import (
     refuse_empty,
     restored,
 )
+from tensorlab._ops.results import PAIRS
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
-
-
-class ValuesIndices(NamedTuple):
-    values: Tensor
-    indices: Tensor
 
 
 class MinMax(NamedTuple):
@@ -178,7 +174,7 @@ def max(
         return maximum(input, dim if other is None else other)
     if dim is None:
         return _extreme(Max, input, None, keepdim)
-    return ValuesIndices(*_along(MaxDim, input, dim, keepdim))
+    return PAIRS["max"](*_along(MaxDim, input, dim, keepdim))
 
 
 @_selection
@@ -194,7 +190,7 @@ def min(
         return minimum(input, dim if other is None else other)
     if dim is None:
         return _extreme(Min, input, None, keepdim)
-    return ValuesIndices(*_along(MinDim, input, dim, keepdim))
+    return PAIRS["min"](*_along(MinDim, input, dim, keepdim))
 
 
 def _position(op: type[Argmax], input: Tensor, dim: int | None, keepdim: bool) -> Tensor:

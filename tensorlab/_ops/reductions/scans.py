@@ -23,7 +23,8 @@ from tensorlab._ops.reductions.dims import (
     reduction,
     require_inexact,
 )
-from tensorlab._ops.reductions.extremes import ValuesIndices, require_order
+from tensorlab._ops.reductions.extremes import require_order
+from tensorlab._ops.results import PAIRS, ValuesIndices
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -181,11 +182,11 @@ class Cummin(Cummax):
 def cummax(input: Tensor, dim: int) -> ValuesIndices:
     """The running maximum along a dimension, and where each was last reached."""
     expect_tensor(input, "cummax")
-    return ValuesIndices(*_scanned(Cummax, input, dim))
+    return PAIRS["cummax"](*_scanned(Cummax, input, dim))
 
 
 @reduction
 def cummin(input: Tensor, dim: int) -> ValuesIndices:
     """The running minimum along a dimension, and where each was last reached."""
     expect_tensor(input, "cummin")
-    return ValuesIndices(*_scanned(Cummin, input, dim))
+    return PAIRS["cummin"](*_scanned(Cummin, input, dim))

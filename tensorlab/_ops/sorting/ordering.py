@@ -13,7 +13,7 @@ from tensorlab._core.dispatch import apply
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._core.writes import with_out
 from tensorlab._ops.arguments import replaced, tensor_op
-from tensorlab._ops.reductions.extremes import ValuesIndices
+from tensorlab._ops.results import PAIRS, ValuesIndices
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -98,7 +98,7 @@ def sort(
     """The values in order along a dimension, and where each came from. It is always stable."""
     dim, size = length_along(input, dim)
     results = apply(Sort, input, dim, size, lambda xp, rows: stable_order(xp, rows, descending))
-    return ValuesIndices(*results)
+    return PAIRS["sort"](*results)
 
 
 @with_out
@@ -142,4 +142,4 @@ def topk(
         best = xp.sort(parted[:, size - k :] if largest else parted[:, :k], -1)
         return from_rows(xp, best, stable_order(xp, from_rows(xp, rows, best), largest))
 
-    return ValuesIndices(*apply(Topk, input, dim, k, choose))
+    return PAIRS["topk"](*apply(Topk, input, dim, k, choose))

@@ -16,7 +16,7 @@ from tensorlab._core.tensor_base import TensorBase
 from tensorlab._core.writes import with_out
 from tensorlab._ops.arguments import tensor_op
 from tensorlab._ops.reductions.dims import refuse_empty
-from tensorlab._ops.reductions.extremes import ValuesIndices
+from tensorlab._ops.results import PAIRS, ValuesIndices
 from tensorlab._ops.sorting.ordering import (
     Chooser,
     Pick,
@@ -38,7 +38,7 @@ def _pick_one(
 ) -> ValuesIndices:
     dim, _ = length_along(input, dim)
     refuse_empty(op.name, input._data.shape or (1,), (dim,))
-    return ValuesIndices(*apply(op, input, dim, 1 if keepdim else None, choose))
+    return PAIRS[op.name](*apply(op, input, dim, 1 if keepdim else None, choose))
 
 
 class Kthvalue(Pick):

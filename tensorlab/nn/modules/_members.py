@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from tensorlab._base.hooks import Hooks
 from tensorlab._tensor import Tensor
 from tensorlab.nn.parameter import Buffer, Parameter
 
@@ -59,6 +60,8 @@ class Members:
             self.add_module(name, value)
         elif name in fields.get("_buffers", ()):
             self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
+        elif isinstance(fields.get(name), Hooks) and not isinstance(value, Hooks):
+            fields[name] = Hooks(value)  # Scripts drop all hooks by assigning an empty dictionary.
         else:
             super().__setattr__(name, value)
 

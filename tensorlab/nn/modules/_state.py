@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from tensorlab._base.hooks import Hooks, RemovableHandle
@@ -24,6 +25,10 @@ class _IncompatibleKeys(NamedTuple):
         if not any(self):
             return "<All keys matched successfully>"
         return f"_IncompatibleKeys(missing_keys={self[0]}, unexpected_keys={self[1]})"
+
+
+def _without_module(hook: Callable[..., None], module: Any, *args: Any) -> None:
+    hook(*args)
 
 
 class State(Members):
@@ -49,6 +54,14 @@ class State(Members):
         """Call `hook(module, *args)` with the arguments of `_load_from_state_dict`, before it."""
         return self._load_state_dict_pre_hooks.add(hook)
 
+    def _register_load_state_dict_pre_hook(
+        self, hook: Callable[..., None], with_module: bool = False
+    ) -> RemovableHandle:
+        """The older spelling, with which models rename the keys of their old checkpoints."""
+        return self.register_load_state_dict_pre_hook(
+            hook if with_module else partial(_without_module, hook)
+        )
+
     def register_load_state_dict_post_hook(self, hook: Callable[..., None]) -> RemovableHandle:
         """Call `hook(module, incompatible_keys)` after loading; it may edit the two lists."""
         return self._load_state_dict_post_hooks.add(hook)
@@ -72,9 +85,7 @@ class State(Members):
         if type(self).get_extra_state is not State.get_extra_state:
             destination[prefix + _EXTRA] = self.get_extra_state()
 
-    def state_dict(
-        self, *, destination: Any = None, prefix: str = "", keep_vars: bool = False
-    ) -> Any:
+    def state_dict(self, destination: Any = None, prefix: str = "", keep_vars: bool = False) -> Any:
         """Parameters and persistent buffers by dotted path. They share the module's memory."""
         if destination is None:
             destination = OrderedDict()

@@ -275,5 +275,14 @@ class ParameterDict(_Dictionary):
             self[key] = default
         return self[key]
 
+    def copy(self) -> ParameterDict:
+        return ParameterDict(OrderedDict(self.items()))
+
+    def popitem(self) -> tuple[str, Any]:
+        if not self._keys:
+            raise KeyError("popitem(): the ParameterDict is empty")
+        key = next(reversed(self._keys))
+        return key, self.pop(key)
+
     def extra_repr(self) -> str:
         return "\n".join(_described(self.items()))

@@ -8,6 +8,7 @@ from tensorlab.nn.utils._weight_hooks import (
     weight_norm,
 )
 from tensorlab.nn.utils.clip_grad import (
+    clip_grad_norm,
     clip_grad_norm_,
     clip_grad_value_,
     clip_grads_with_norm_,
@@ -17,6 +18,7 @@ from tensorlab.nn.utils.convert_parameters import parameters_to_vector, vector_t
 from tensorlab.nn.utils.init import skip_init
 
 __all__ = [
+    "clip_grad_norm",
     "clip_grad_norm_",
     "clip_grad_value_",
     "clip_grads_with_norm_",

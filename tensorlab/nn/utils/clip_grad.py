@@ -7,7 +7,13 @@ from collections.abc import Iterable
 import tensorlab
 from tensorlab import Tensor, no_grad
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm"]
+__all__ = [
+    "clip_grad_norm",
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "clip_grads_with_norm_",
+    "get_total_norm",
+]
 
 # In all of these, `foreach` is a hint that cannot change a result.
 Tensors = Tensor | Iterable[Tensor]
@@ -75,3 +81,6 @@ def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | Non
     """Clamp every element of the gradients between `-clip_value` and `clip_value`."""
     for grad in _gradients(parameters):
         grad.clamp_(-float(clip_value), float(clip_value))
+
+
+clip_grad_norm = clip_grad_norm_  # Its older name.
