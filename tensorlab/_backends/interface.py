@@ -31,7 +31,7 @@ class Backend(ABC):
     """One device. Two tensors are in the same place when they have the same backend object."""
 
     xp: ArrayModule
-    kernels: Mapping[str, Kernel] = {}  # By the class name of the primitive that each stands in for.
+    kernels: Mapping[str, Kernel] = {}  # By the class name of the primitive that each serves.
     is_gpu = False
     simulated = False
     retired = False  # A simulated card whose simulation has ended: it can only be read from.

@@ -18,7 +18,7 @@ class Spec(NamedTuple):
     dtype: dtypes.dtype
     order: Order = None
     flops: int | None = None  # Of the whole call, on its first result. None: one per element.
-    compute: dtypes.dtype | None = None  # Pointwise only: the dtype that the operands are promoted to.
+    compute: dtypes.dtype | None = None  # Pointwise only: what the operands are promoted to.
 
 
 class Primitive:

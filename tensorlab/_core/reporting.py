@@ -300,9 +300,9 @@ def node_made(node: Node, results: Sequence[Tensor]) -> None:
 def _announce(
     node: Node, device: str, shape: tuple[int, ...], scopes: tuple[Scope, ...], site: Site
 ) -> None:
-    node._site = site
+    event = describe_node(node, device, shape, scopes, site)
     watch = watched_nodes[node._sequence] = NodeWatch(node, dead_nodes.append)
-    watch.made = event = describe_node(node, device, shape, scopes, site)
+    watch.made, node._site = event, site
     bus.emit(event)
 
 
@@ -320,13 +320,16 @@ def _announce_unseen(edge: Any) -> None:
 
 def bury_nodes() -> None:
     """Report the nodes that have died since the last call."""
-    while True:
-        try:
+    try:
+        while True:
             node = dead_nodes.popleft().made.node
-        except IndexError:  # Not tested for first: another thread may take the last.
-            return
-        watched_nodes.pop(node, None)
-        bus.emit(events.NodeDied(node))
+            bus.emit(events.NodeDied(node))
+            watched_nodes.pop(node, None)
+    except IndexError:  # Not tested for first: another thread may take the last.
+        return
+    except KeyboardInterrupt:  # One may have left the queue unreported.
+        dead_nodes.extend([watch for watch in list(watched_nodes.values()) if watch() is None])
+        raise
 
 
 def graph_cut(op: str, tensor: Tensor, result: Tensor | None) -> None:
@@ -409,8 +412,9 @@ def module_entered(module: Any) -> None:
     if not thread.scopes:
         bury_nodes()
         thread.paths = survey(module)
-    thread.scopes += (Scope(thread.paths.get(id(module), kind), kind, next_id()),)
-    thread.calls.append(id(module))
+    key = id(module)
+    thread.scopes += (Scope(thread.paths.get(key, kind), kind, next_id()),)
+    thread.calls.append(key)  # With no call since the last line, at which a Ctrl-C could come.
     bus.emit(events.ModuleEntered(thread.scopes, user_site(), get_ident()))
 
 
@@ -419,7 +423,7 @@ def module_left(module: Any) -> None:
     thread = _thread
     if thread.calls and thread.calls[-1] == id(module):  # Or listening began inside the call.
         bus.emit(events.ModuleLeft(thread.scopes, get_ident()))
-        thread.calls.pop()
+        del thread.calls[-1]
         thread.scopes = thread.scopes[:-1]
 
 

@@ -188,11 +188,13 @@ class Function:
         )
         ctx._tensor_places = places
         ctx.needs_input_grad = tuple(isinstance(arg, Tensor) and needs_grad(arg) for arg in args)
+        enabled = modes.grad_enabled
         try:
-            with no_grad():
-                returned = cls.forward(ctx, *args) if setup is None else cls.forward(*args)
-                if setup is not None:
-                    setup(ctx, args, returned)
+            modes.grad_enabled = False  # Not `with no_grad()`, whose exit a Ctrl-C can skip.
+            returned = cls.forward(ctx, *args) if setup is None else cls.forward(*args)
+            if setup is not None:
+                setup(ctx, args, returned)
+            modes.grad_enabled = enabled
             outputs = returned if isinstance(returned, tuple) else (returned,)
             for tensor in ctx._dirty:
                 if not _among(tensor, outputs):
@@ -203,6 +205,7 @@ class Function:
             else:
                 results = [_unrecorded(each, args, ctx._dirty) for each in outputs]
         finally:
+            modes.grad_enabled = enabled
             ctx._to_save = ctx._dirty = ctx._constant = ()
         return tuple(results) if isinstance(returned, tuple) else results[0]
 

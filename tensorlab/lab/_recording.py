@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tensorlab._base import events
@@ -34,6 +34,10 @@ _FREQUENT = frozenset(
         events.ModuleEntered,
         events.StepStarted,
     }
+)
+# Losing one of these would leave the state wrong for good, and folding one twice does no harm.
+_REPEATABLE = frozenset(
+    {events.Alloc, events.Free, events.RoleTaken, events.NodeDied, events.BackwardEnded}
 )
 
 
@@ -94,7 +98,13 @@ class Recording:
             return
         # An error's advice is needed now, and a queue must not grow for as long as a reader takes.
         waits = type(event) is events.Failed or len(pending) % (400 * _BATCH) == 0
-        if self._lock.acquire(timeout=_LONGEST_WAIT if waits else 0):
+        try:
+            acquired = self._lock.acquire(timeout=_LONGEST_WAIT if waits else 0)
+        except BaseException:  # A Ctrl-C comes as the call returns, perhaps with the lock.
+            with suppress(RuntimeError):
+                self._lock.release()
+            raise
+        if acquired:
             try:
                 self._drain()
             finally:
@@ -119,13 +129,15 @@ class Recording:
         if self._busy:
             return
         self._busy = True
+        event = None
         try:
             pending, handlers = self._pending, self._handlers
             count = len(pending)
             self.state.events += count
             self._batch = min(_BATCH, self.state.events // 64)
             for _ in range(count):
-                event = pending.popleft()
+                event = pending[0]
+                del pending[0]  # A Ctrl-C would lose what `popleft` returned.
                 for handler in handlers.get(type(event), ()):
                     try:
                         handler(event)
@@ -133,8 +145,18 @@ class Recording:
                         self._own_up(event, error)
             if count >= _BATCH or len(self.state.totals._unsettled) >= 16 * _BATCH:
                 self._settle_times()
+        except BaseException:
+            self._mend(event)
+            raise
         finally:
             self._busy = False
+
+    def _mend(self, event: events.Event | None) -> None:
+        """A Ctrl-C cut a fold short: finish with the event, and add the levels up afresh."""
+        if type(event) in _REPEATABLE:
+            self._handlers[type(event)][-1](event)
+        nodes = self.state.graph.live.values()
+        self.state.memory.recount(node.made.saved for node in nodes if not node.released)
 
     def _own_up(self, event: events.Event, error: Exception) -> None:
         note = f"The lab failed on a {type(event).__name__} event, so its answers may be wrong"

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -172,6 +173,18 @@ class Memory:
         device = self.devices.get(event.device)
         if device is not None and (block := device.live.get(event.storage)):
             device.reclassify(block, KINDS.index(event.role))
+
+    def recount(self, saved_by_nodes: Iterable[tuple[Saved, ...]]) -> None:
+        """Work every level out again, from the live blocks and what live nodes keep."""
+        savers = Counter(storage for saved in saved_by_nodes for storage, _ in saved)
+        for device in self.devices.values():
+            device.by_kind = [0] * len(KINDS)
+            for block in device.live.values():
+                if block.kind >= _SAVED:
+                    block.savers = savers[block.storage]
+                    block.kind = _SAVED if block.savers else _OTHER
+                device.by_kind[block.kind] += block.nbytes
+            device.allocated = sum(device.by_kind)
 
     def hold(self, saved: tuple[Saved, ...], change: int) -> None:
         """Count one node more (1) or fewer (-1) that keeps these storages for backward."""
