@@ -281,3 +281,9 @@ def test_what_cannot_be_simulated_says_so():
     for attempt in (torch.cuda.CUDAGraph, x.to_sparse, x.__dlpack__):
         with pytest.raises(NotImplementedError, match="cannot be simulated"):
             attempt()
+
+
+def test_a_gradient_that_autograd_knows_to_be_zero():
+    x = torch.ones(2, device="cuda", requires_grad=True)
+    x.sgn().sum().backward()
+    assert (on(x.grad), x.grad.tolist()) == ("cuda:0", [0, 0])

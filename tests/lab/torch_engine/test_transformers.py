@@ -85,4 +85,4 @@ def test_the_trainer_trains(checkpoint, gpus, tmp_path):
         max(each[at] for each in samples) for at in range(2, 6)
     )
     assert min(parameters, gradients) >= weights and moments >= 2 * weights and saved > 0
-    assert "transformer.h.1" in encode(report["graph"])
+    assert "GPT2Block" in encode(report["graph"])

@@ -30,8 +30,6 @@ class _AnyGenerator(type(_HostGenerator)):  # type: ignore[misc]
 class Generator(_HostGenerator, metaclass=_AnyGenerator):
     """Stands in for `torch.Generator`. Only those for a GPU are of this class."""
 
-    device: torch.device
-
     def __new__(cls, device: Any = "cpu") -> Any:
         where = torch.device("cpu" if device is None else device)
         if where.type != "cuda":
@@ -41,7 +39,7 @@ class Generator(_HostGenerator, metaclass=_AnyGenerator):
         _on_gpus[generator._cdata] = generator
         return generator
 
-    device = property(lambda self: vars(self)["_device"])  # type: ignore[assignment]
+    device = property(lambda self: vars(self)["_device"])
 
 
 def default_on(card: Any) -> Any:

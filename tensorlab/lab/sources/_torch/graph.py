@@ -36,7 +36,7 @@ from tensorlab.lab.sources._torch.storages import (
 )
 
 _KEY = "tensorlab"
-_ACCUMULATOR: Any = torch._C._functions.AccumulateGrad  # type: ignore[attr-defined]
+_ACCUMULATOR: Any = torch._C._functions.AccumulateGrad
 _REST = 100  # Between samples of the norms: times as long as one took.
 
 
@@ -171,7 +171,7 @@ def _saved_names(kind: type) -> list[str]:
 
 def _saved_by(node: Any) -> Iterator[Tensor]:
     """Read raw, so that no unpacking hook runs and no version is checked."""
-    for name in _saved_names(type(node)):
+    for name in _saved_names(node.__class__):
         try:
             raw = getattr(node, name)
         except RuntimeError:  # Released already.

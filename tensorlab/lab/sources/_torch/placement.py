@@ -95,6 +95,8 @@ def place(result: torch.Tensor, gpu: Any) -> torch.Tensor:
         raise NotImplementedError(
             "Sparse, nested and quantized tensors cannot be simulated; keep this one on the CPU"
         )
+    if result._is_zerotensor():  # Autograd's shorthand for zeros has no memory to borrow.
+        result = torch.zeros(result.shape, dtype=result.dtype, device=result.device)
     nbytes = storage_of(result).nbytes()
     if gpu is None:
         held, where = Held(Note(next_id())), CPU
@@ -135,9 +137,9 @@ def follow_resize(tensor: torch.Tensor, held: Held, used: torch.Tensor) -> None:
         if held.hollow:
             held.host = _untouched(nbytes)
         # In place, for the sake of other views. A swap needs one side to be empty.
-        storage._swap_data_ptr_(_borrow(0, where, 0))  # type: ignore[attr-defined]
+        storage._swap_data_ptr_(_borrow(0, where, 0))
         grown = _borrow(storage_of(held.host).data_ptr(), where, nbytes)
-        storage._swap_data_ptr_(grown)  # type: ignore[attr-defined]
+        storage._swap_data_ptr_(grown)
         if held.gpu is not None:
             held.booking = book(held.gpu, nbytes)
             held.note = note_on(held.booking)
@@ -165,7 +167,7 @@ class _Anywhere(torch.Tensor):
     """Only a wrapper subclass can be made on a CPU with an index."""
 
     @classmethod
-    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:  # type: ignore[override]
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:
         return NotImplemented
 
 

@@ -92,7 +92,7 @@ def _check_in_force(card: Any) -> None:
 
 def _one_by_one(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A `foreach` op may span devices, so long as the tensors of each position agree."""
-    results = []
+    results: list[Tensor] = []
     for at in range(len(args[0])):
         part = [[arg[at]] if isinstance(arg, list) else arg for arg in args]
         result = run(op, part, kwargs)

@@ -22,8 +22,17 @@ true_device = vars(torch._C.StorageBase)["device"].__get__
 class Held:
     """One storage's place and past. It lies in the storage's `__dict__`, and dies with it."""
 
-    __slots__ = ("__weakref__", "booking", "exposed", "gpu", "hollow", "host", "label", "note")
-    __slots__ += ("pinned",)
+    __slots__ = (
+        "__weakref__",
+        "booking",
+        "exposed",
+        "gpu",
+        "hollow",
+        "host",
+        "label",
+        "note",
+        "pinned",
+    )
 
     def __init__(self, note: Note, label: str = HOST.label) -> None:
         self.note, self.label = note, label
