@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import threading
 from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
@@ -18,22 +20,37 @@ from tensorlab._core.tensor_base import alias, allocate, has_order, order_of
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
 
+_adding = threading.RLock()  # Threads may share a leaf.
+
+
+def _unlock_in_child() -> None:
+    global _adding
+    _adding = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_in_child)
+
 
 def accumulate(leaf: Tensor, grads: Gradients) -> None:
     """Take the gradient out of `grads`, so that one which nothing else holds needs no copy."""
-    grad, old = grads.pop(), leaf._grad
+    grad = grads.pop()
     if grad is None or leaf._leaf is None or not leaf._leaf.requires_grad:
         return
-    if modes.grad_enabled:
-        leaf._grad = grad.clone() if old is None else old + grad
-    elif old is not None:
-        old.add_(grad)
-    else:
-        grad, order = alias(grad), order_of(leaf)
-        storage_is_its_own = grad._storage.nbytes == grad._data.nbytes and _is_sole_owner(grad)
-        if not (storage_is_its_own and has_order(grad, order)):
-            grad = allocate(grad._storage.backend, grad._data.shape, grad._dtype, order).copy_(grad)
-        leaf._grad = grad
+    with _adding:
+        old = leaf._grad
+        if modes.grad_enabled:
+            leaf._grad = grad.clone() if old is None else old + grad
+        elif old is not None:
+            old.add_(grad)
+        else:
+            grad, order = alias(grad), order_of(leaf)
+            storage_is_its_own = grad._storage.nbytes == grad._data.nbytes and _is_sole_owner(grad)
+            if not (storage_is_its_own and has_order(grad, order)):
+                grad = allocate(grad._storage.backend, grad._data.shape, grad._dtype, order).copy_(
+                    grad
+                )
+            leaf._grad = grad
     if bus.active:
         reporting.gradient_accumulated(leaf, old is not None)
     if leaf._leaf.after_accumulating:

@@ -22,6 +22,8 @@ from tensorlab.lab._state import State
 FORMAT = "tensorlab recording"
 VERSION = 1
 MOST_BYTES = 256 * MIB  # Unpacked.
+_LARGEST_FIGURE = 1e40
+_TENSOR_VALUES = ("norm", "scalar")  # The fields that may be NaN or inf.
 
 Decoder = Callable[[Any], Any]
 
@@ -96,13 +98,24 @@ def _expect(value: Any, *kinds: type) -> Any:
     return value
 
 
+def _figure(value: float) -> float:
+    """A count, a size or a time, which views add up and scale."""
+    if not abs(value) < _LARGEST_FIGURE:
+        raise ValueError(f"it has the figure {value!r:.40}, which is out of range")
+    return value
+
+
+def _tensor_value(value: Any) -> float | None:
+    return None if value is None else _expect(value, float)
+
+
 @cache
 def _decoder(hint: Any) -> Decoder:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if hint in (str, int, bool):
+    if hint in (str, bool):
         return lambda value: _expect(value, hint)
-    if hint is float:
-        return lambda value: _expect(value, float, int)
+    if hint in (int, float):
+        return lambda value: _figure(_expect(value, hint, int))
     if origin is Literal:
         return lambda value: arguments[arguments.index(value)]
     if origin in (types.UnionType, typing.Union):
@@ -120,7 +133,7 @@ def _decoder(hint: Any) -> Decoder:
     if dataclasses.is_dataclass(hint) and isinstance(hint, type):
         return lambda value: hint(
             **{
-                name: _decoder(fields[name])(each)
+                name: (_tensor_value if name in _TENSOR_VALUES else _decoder(fields[name]))(each)
                 for name, each in _expect(value, dict).items()
                 if name in fields
             }

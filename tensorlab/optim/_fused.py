@@ -68,18 +68,31 @@ class FusedOptimizer(Optimizer):
         return loss
 
     def _step_batch(self, group: Group, backend: Backend, parameters: list[Tensor]) -> None:
+        # All memory is taken before a step is counted, so that one which runs out can be retried.
+        fresh = [parameter for parameter in parameters if not self.state.get(parameter)]
+        try:
+            rows = {id(parameter): self._advance(group, parameter) for parameter in fresh}
+            _booked = self._book_temporaries(group, backend, parameters)
+        except BaseException:
+            for parameter in fresh:
+                self.state.pop(parameter, None)
+            raise
         steps, tensors = [], []
         for parameter in parameters:
-            step, state = self._advance(group, parameter)
+            step, state = rows.pop(id(parameter), None) or self._advance(group, parameter)
             steps.append(step)
             tensors += [parameter, parameter._grad, *state]
-        booked = []
-        if backend.simulated and not group.get("fused"):  # So that a plan holds for PyTorch too.
-            if group.get("foreach") is False:
-                parameters = [max(parameters, key=Tensor.numel)]
-            for parameter in parameters * self._temporaries(group):
-                booked.append(hollow(backend, parameter._data.shape, parameter._dtype))
         apply(self._update, self._settings(group), steps, *tensors)
+
+    def _book_temporaries(
+        self, group: Group, backend: Backend, batch: list[Tensor]
+    ) -> list[Tensor]:
+        """Take what PyTorch's update would, so that a plan holds for PyTorch too."""
+        if not backend.simulated or group.get("fused"):
+            return []
+        if group.get("foreach") is False:
+            batch = [max(batch, key=Tensor.numel)]
+        return [hollow(backend, p._data.shape, p._dtype) for p in batch * self._temporaries(group)]
 
 
 def blank_like(parameter: Tensor) -> Tensor:

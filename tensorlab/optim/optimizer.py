@@ -10,6 +10,7 @@ from typing import Any
 
 from tensorlab._base.bus import bus
 from tensorlab._base.hooks import Hooks, RemovableHandle
+from tensorlab._base.modes import modes
 from tensorlab._core import reporting
 from tensorlab._engine.accumulate import clear_gradients
 from tensorlab._tensor import Tensor
@@ -176,11 +177,12 @@ def _observed(step: Callable[..., Any]) -> Callable[..., Any]:
         watched = bus.active
         if watched:
             reporting.optimizer_step_started(self)
+        grad_enabled = modes.grad_enabled
         try:
             self._stepping = True
             result = step(self, *args, **kwargs)
         finally:
-            self._stepping = False
+            self._stepping, modes.grad_enabled = False, grad_enabled  # Ctrl-C can skip a `with`.
         if watched:
             reporting.optimizer_step_ended(self)
         for hook in after.listed() if after else ():

@@ -5,18 +5,16 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from tensorlab._backends.cpu import HOST
 from tensorlab._base.modes import modes
-from tensorlab._core.grad_mode import enable_grad
 from tensorlab._core.tensor_base import alias
 from tensorlab._engine import backward
 from tensorlab._ops.random.generators import generator_of
 from tensorlab._tensor import Tensor
 from tensorlab.autograd import Function
-from tensorlab.autograd.graph import saved_tensors_hooks
 
 __all__ = ["CheckpointError", "checkpoint", "checkpoint_sequential"]
 
@@ -47,17 +45,27 @@ class _Conditions:
         for source, state in zip(self.sources, states, strict=True):
             source.restore(state)
 
-    @contextmanager
-    def repeated(self) -> Iterator[None]:
-        states, interceptors = [source.save() for source in self.sources], modes.interceptors
+    def repeat(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        states = [source.save() for source in self.sources]
+        outer = modes.interceptors, modes.grad_enabled
         try:
             self._restore(self.states)
-            modes.interceptors = self.interceptors
-            with enable_grad():
-                yield
+            modes.interceptors, modes.grad_enabled = self.interceptors, not modes.inference
+            return function(*args, **kwargs)
         finally:
-            modes.interceptors = interceptors
+            modes.interceptors, modes.grad_enabled = outer
             self._restore(states)
+
+
+def _saving_through(hooks: Any, context: Any, function: Any, args: Any, kwargs: Any) -> Any:
+    """As in a `saved_tensors_hooks` block, whose exit a Ctrl-C can skip."""
+    outer = modes.saved_tensor_hooks
+    try:
+        modes.saved_tensor_hooks += (hooks,)
+        with context:
+            return function(*args, **kwargs)
+    finally:
+        modes.saved_tensor_hooks = outer
 
 
 class _Ticket:
@@ -124,9 +132,8 @@ class _Region:
             return tensor
 
         try:
-            hooks = saved_tensors_hooks(refill, lambda tensor: tensor)
-            with self.conditions.repeated(), self.context, hooks:
-                self.function(*self.args, **self.kwargs)
+            call = self.context, self.function, self.args, self.kwargs
+            self.conditions.repeat(_saving_through, (refill, lambda tensor: tensor), *call)
         except _Enough:
             return
         raise CheckpointError("a checkpointed function saved fewer tensors on its second run")
@@ -152,8 +159,7 @@ class CheckpointFunction(Function):
                 ctx.saved_tensors, ctx.constants, ctx.needs_input_grad[2:], strict=True
             )
         ]
-        with ctx.conditions.repeated():
-            outputs = ctx.function(*args)
+        outputs = ctx.conditions.repeat(ctx.function, *args)
         pairs = zip(outputs if isinstance(outputs, tuple) else (outputs,), grads, strict=True)
         live = [pair for pair in pairs if isinstance(pair[0], Tensor) and pair[0].requires_grad]
         backward([output for output, _ in live], [grad for _, grad in live])
@@ -188,8 +194,7 @@ def checkpoint(
         return function(*args, **kwargs)
     first, second = (nullcontext(), nullcontext()) if context_fn is None else context_fn()
     region = _Region(function, args, kwargs, preserve_rng_state, second)
-    with saved_tensors_hooks(region.pack, region.unpack), first:
-        return function(*args, **kwargs)
+    return _saving_through((region.pack, region.unpack), first, function, args, kwargs)
 
 
 def checkpoint_sequential(

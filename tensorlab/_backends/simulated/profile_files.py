@@ -11,7 +11,7 @@ from tensorlab._base.sizes import parse_size
 
 VERSION = 1
 _LARGEST_FILE = 65536
-_LARGEST_FIGURE = 1e18
+_SMALLEST_FIGURE, _LARGEST_FIGURE = 1e-9, 1e18
 _FIELDS = {field.name: field for field in fields(Profile)}
 _SIZES = ("capacity", "context")
 _MAY_BE_ZERO = ("minor", "context", "nvlink_gbps", "copy_latency_us", "shortest_kernel_us")
@@ -63,6 +63,8 @@ def _checked(key: str, value: Any) -> Any:
         if type(value).__name__ != kind:
             wanted = "a string" if kind == "str" else "true or false"
             raise ValueError(f"{key} must be {wanted}, not {value!r}")
+        if kind == "str" and not value.isprintable():
+            raise ValueError(f"{key} must be one line of printable text, not {value!r:.60}")
         return value
     if key in _SIZES:
         value = parse_size(value)
@@ -70,5 +72,7 @@ def _checked(key: str, value: Any) -> Any:
     if not (is_number and 0 <= value < _LARGEST_FIGURE and (value or key in _MAY_BE_ZERO)):
         wanted = "a number" if kind == "float" else "a whole number"
         bound = "of at least 0" if key in _MAY_BE_ZERO else "above 0"
-        raise ValueError(f"{key} must be {wanted} {bound}, not {value!r}")
+        raise ValueError(f"{key} must be {wanted} {bound}, not {value!r:.60}")
+    if 0 < value < _SMALLEST_FIGURE and key not in _MAY_BE_ZERO:  # Times are divided by it.
+        raise ValueError(f"{key} must be at least {_SMALLEST_FIGURE}, not {value!r}")
     return value

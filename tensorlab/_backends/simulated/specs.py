@@ -24,6 +24,8 @@ def parse_spec(spec: str | int | os.PathLike[str]) -> list[Profile]:
     text = str(spec)
     if len(text) > _LONGEST_SPEC:
         raise ValueError(f"A GPU spec may have at most {_LONGEST_SPEC} characters")
+    if _is_file(text) and os.path.isfile(text):  # Its name may have a comma, or start like "2x".
+        return [read_profile(text)]
     try:
         groups = [_parse_group(group.strip()) for group in text.split(",")]
         if sum(count for count, _ in groups) > MOST_GPUS:

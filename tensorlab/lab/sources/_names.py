@@ -21,7 +21,8 @@ Namespace = Mapping[str, Any]
 MOST_OBJECTS = 200_000
 MOST_ITEMS = 20_000  # Of one container.
 MOST_DEPTH = 12
-_PLAIN = frozenset({int, float, complex, bool, str, bytes, type(None), range})
+# By id, since a metaclass may make its classes unhashable.
+_PLAIN = frozenset(map(id, (int, float, complex, bool, str, bytes, type(None), range)))
 _OPAQUE = (type, types.ModuleType, types.FunctionType, types.MethodType, types.FrameType)
 _MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 # Their objects lead to the whole interpreter, and their fields are no names of the user's.
@@ -65,7 +66,7 @@ class Names:
         registered = {id(part) for _, module in self._modules for part in _registered(module)}
         for path, module in self._modules:
             for field, value in fields_of(module).items():
-                if field in _MODULE_TABLES or id(value) in registered or type(value) in _PLAIN:
+                if field in _MODULE_TABLES or id(value) in registered or id(type(value)) in _PLAIN:
                     continue
                 within = Names(self._source, [{"".join((*path, ".", field)): value}])
                 for each in within.tensors:
@@ -104,24 +105,29 @@ class Names:
                 if name != info.name and name not in info.aliases and len(info.aliases) < 8:
                     info.aliases += (name,)
             # A look at a tensor that `compile` has put off would compute it, and on this thread.
-            if id(value) in seen or kind in _PLAIN or _is_pending(kind):
+            if id(value) in seen or id(kind) in _PLAIN or _is_pending(kind):
                 continue
             if len(seen) >= MOST_OBJECTS:
                 self.incomplete = True
                 break
             seen[id(value)] = value
-            if issubclass(kind, source.tensor_type):
-                found[id(value)] = source.describe(value, path)
-                if (gradient := source.gradient_of(value)) is not None:
-                    queue.appendleft(((*path, ".grad"), gradient))
-            elif len(path) >= MOST_DEPTH:
-                continue
-            elif issubclass(kind, source.optimizer_type):
-                optimized.extend(((*path, *rest), each) for rest, each in _optimizer_parts(value))
-            else:
-                if issubclass(kind, source.module_type):
-                    self._modules.append((path, value))
-                queue.extend(((*path, step), each) for step, each in self._parts(value))
+            try:
+                if issubclass(kind, source.tensor_type):
+                    found[id(value)] = source.describe(value, path)
+                    if (gradient := source.gradient_of(value)) is not None:
+                        queue.appendleft(((*path, ".grad"), gradient))
+                elif len(path) >= MOST_DEPTH:
+                    continue
+                elif issubclass(kind, source.optimizer_type):
+                    optimized.extend(
+                        ((*path, *rest), each) for rest, each in _optimizer_parts(value)
+                    )
+                else:
+                    if issubclass(kind, source.module_type):
+                        self._modules.append((path, value))
+                    queue.extend(((*path, step), each) for step, each in self._parts(value))
+            except Exception:  # It is half built, or its fields are not what its class expects.
+                self.incomplete = True
         self.tensors = list(found.values())
         for each in self.tensors[named_first:] if named_first is not None else ():
             each.in_optimizer = True
@@ -130,13 +136,13 @@ class Names:
         kind = type(value)
         if issubclass(kind, dict):
             for key, each in self._some(dict.items(value)):
-                if type(each) not in _PLAIN:
-                    yield f"[{key!r:.60}]" if type(key) in _PLAIN else "[…]", each
+                if id(type(each)) not in _PLAIN:
+                    yield _subscript(key), each
             return
         for container in (list, tuple, deque, set, frozenset):
             if issubclass(kind, container):
                 for index, each in enumerate(self._some(container.__iter__(value))):
-                    if type(each) not in _PLAIN:
+                    if id(type(each)) not in _PLAIN:
                         yield f"[{index}]", each
                 return
         if issubclass(kind, _OPAQUE) or _is_machinery(kind):
@@ -154,14 +160,19 @@ class Names:
         except RuntimeError:  # Another thread changed the container.
             self.incomplete = True
             return []
-        if len(taken) > MOST_ITEMS and type(taken.pop()) not in _PLAIN:
+        if len(taken) > MOST_ITEMS and id(type(taken.pop())) not in _PLAIN:
             self.incomplete = True
         return taken
 
 
+def _subscript(key: Any) -> str:
+    is_huge = type(key) is int and key.bit_length() > 200  # Python may refuse to print it.
+    return f"[{key!r:.60}]" if id(type(key)) in _PLAIN and not is_huge else "[…]"
+
+
 def _registered(module: Any) -> list[Any]:
     fields = fields_of(module)
-    return [part for table in _MODULE_TABLES for part in list(fields.get(table, {}).values())]
+    return [part for table in _MODULE_TABLES for part in list((fields.get(table) or {}).values())]
 
 
 def fields_of(value: Any) -> dict[str, Any]:
