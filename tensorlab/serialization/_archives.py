@@ -28,10 +28,20 @@ Place = Callable[[Tensor, str], Tensor]  # Moves a storage's bytes, given where 
 Unpickle = Callable[[IO[bytes], Callable[[Any], Any]], Any]
 
 
+class _Zip(zipfile.ZipFile):
+    """Does nothing after an error: finishing would fail in its turn, and hide a Ctrl-C."""
+
+    __del__ = staticmethod(int)  # Written in C, so that it cannot swallow one either.
+
+    def __exit__(self, error: object, *rest: object) -> None:
+        if error is None:
+            self.close()
+
+
 def write_archive(obj: Any, file: IO[bytes], protocol: int) -> None:
     pickler = Pickler(protocol)
     pickler.dump(obj)
-    with zipfile.ZipFile(file, "w") as archive:
+    with _Zip(file, "w") as archive:
 
         def add(name: str, content: Any) -> None:
             info = zipfile.ZipInfo(f"archive/{name}")
@@ -68,7 +78,7 @@ def _read_into(memory: Tensor, source: IO[bytes]) -> None:
 
 
 def read_archive(file: IO[bytes], size: int, unpickle: Unpickle, place: Place, mmap: bool) -> Any:
-    with zipfile.ZipFile(file) as archive:
+    with _Zip(file) as archive:
         members = {info.filename.partition("/")[2]: info for info in archive.infolist()}
         if sum(info.file_size for info in members.values()) > MAX_EXPANSION * size:
             raise ValueError(f"it claims to hold more than {MAX_EXPANSION} times its own size")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import unicodedata
 from dataclasses import MISSING, asdict, fields
 from pathlib import Path
 from typing import Any
@@ -63,7 +64,7 @@ def _checked(key: str, value: Any) -> Any:
         if type(value).__name__ != kind:
             wanted = "a string" if kind == "str" else "true or false"
             raise ValueError(f"{key} must be {wanted}, not {value!r}")
-        if kind == "str" and not value.isprintable():
+        if kind == "str" and any(unicodedata.category(c) in ("Cc", "Cs") for c in value):
             raise ValueError(f"{key} must be one line of printable text, not {value!r:.60}")
         return value
     if key in _SIZES:
