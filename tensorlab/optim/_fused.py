@@ -79,7 +79,7 @@ class FusedOptimizer(Optimizer):
             raise
         steps, tensors = [], []
         for parameter in parameters:
-            step, state = rows.pop(id(parameter), None) or self._advance(group, parameter)
+            step, state = rows.get(id(parameter)) or self._advance(group, parameter)
             steps.append(step)
             tensors += [parameter, parameter._grad, *state]
         apply(self._update, self._settings(group), steps, *tensors)

@@ -31,7 +31,7 @@ Unpickle = Callable[[IO[bytes], Callable[[Any], Any]], Any]
 class _Zip(zipfile.ZipFile):
     """Does nothing after an error: finishing would fail in its turn, and hide a Ctrl-C."""
 
-    __del__ = staticmethod(int)  # Written in C, so that it cannot swallow one either.
+    __del__: Any = staticmethod(int)  # Written in C, so that it cannot swallow one either.
 
     def __exit__(self, error: object, *rest: object) -> None:
         if error is None:

@@ -1,0 +1,127 @@
+import gc
+import os
+import random
+import traceback
+
+import pytest
+
+import tensorlab as torch
+from tensorlab import lab
+from tensorlab._core import reporting, storage
+from tests.reliability import interrupting
+from tests.reliability.training import (
+    Intricate,
+    Plain,
+    Training,
+    assert_lab_agrees,
+    current_modes,
+    memory_levels,
+)
+
+
+def counts(quick):
+    return pytest.mark.parametrize("count", [quick, pytest.param(None, marks=pytest.mark.full)])
+
+
+def where(interrupt):
+    return "".join(traceback.format_exception(interrupt, limit=-6))
+
+
+def interrupt_each(training, count, check, real=False):
+    """Interrupt a first step at one moment after another, and `check` while the error is held."""
+    modes, levels, gradients = current_modes(), memory_levels(), training.first_gradients()
+    training.step()
+    training.restart()
+    landed = 0
+    for moment in interrupting.some(count, interrupting.moments_in(training.step)):
+        training.restart()
+        if real:
+            interrupt = interrupting.after(random.Random(moment).uniform(1e-5, 5e-3), training.step)
+        elif (interrupt := interrupting.at(moment, training.step)) is None:
+            continue
+        landed += 1
+        try:
+            assert current_modes() == modes
+            assert interrupting.is_free(storage._books)
+            check()
+            training.step()
+            assert training.first_gradients() == gradients
+        except Exception as error:
+            error.add_note("".join(traceback.format_exception(interrupt, limit=-6)))
+            raise
+        del interrupt
+    assert landed > 0.8 * (count or 1000)
+    training.restart()
+    gc.collect()
+    assert memory_levels() == levels
+
+
+@counts(50)
+@pytest.mark.parametrize("model", [Plain, Intricate])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_step_can_be_interrupted_anywhere(gpus, device, model, count):
+    interrupt_each(Training(model, device), count, lambda: None)
+
+
+@pytest.mark.parametrize(
+    ("count", "real"),
+    [
+        (120, False),
+        (100, True),
+        pytest.param(None, False, marks=pytest.mark.full),
+        pytest.param(3000, True, marks=pytest.mark.full),
+    ],
+)
+def test_the_lab_is_right_after_an_interrupt(gpus, count, real):
+    def check():
+        assert interrupting.is_free(run._content.recording._lock)
+        with run._reading() as state:
+            device = state.memory.devices["cuda:0"]
+            assert device.allocated == sum(device.by_kind) == torch.cuda.memory_allocated()
+            assert state.graph.running is None
+        assert reporting._thread.scopes == ()
+
+    with lab.record() as run:
+        interrupt_each(Training(Intricate), count, check, real)
+        assert assert_lab_agrees(run)["devices"]["cuda:0"]["by_kind"]["saved activation"] == 0
+
+
+def test_the_allocator_survives_every_moment(gpus):
+    sizes = [100, 300_000, 3_000_000, 700, 30_000_000]
+    kept = [torch.empty(size, dtype=torch.uint8, device="cuda") for size in sizes * 2][::2]
+    levels = memory_levels()
+
+    def churn():
+        for size in (200, 2_000_000, 40_000_000):
+            torch.empty(size, dtype=torch.uint8, device="cuda")
+        torch.cuda.empty_cache()
+
+    for moment in range(interrupting.moments_in(churn)):
+        interrupting.at(moment, churn)
+        assert memory_levels() == levels, moment
+    del kept
+    assert set(memory_levels().values()) == {0}
+
+
+def test_a_decorated_function_gives_grad_mode_back():
+    for decorator in (torch.no_grad(), torch.inference_mode()):
+        function, modes = decorator(lambda: None), current_modes()
+        for moment in range(interrupting.moments_in(function)):
+            interrupting.at(moment, function)
+            assert current_modes() == modes
+
+
+@counts(100)
+@pytest.mark.parametrize("name", ["model.pt", "model.safetensors"])
+def test_an_interrupted_save_leaves_the_old_file_or_the_new(gpus, tmp_path, name, count):
+    path, new = tmp_path / name, {"w": torch.ones(3).cuda()}
+    torch.save({"w": torch.zeros(3)}, path)
+    old, seen = path.read_bytes(), set()
+    total = interrupting.moments_in(lambda: torch.save(new, path))
+    for moment in [*interrupting.some(count, total), total * 2]:
+        path.write_bytes(old)
+        interrupting.at(moment, lambda: torch.save(new, path))
+        seen.add(tuple(torch.load(path)["w"].tolist()))
+    gc.collect()
+    assert seen == {(0, 0, 0), (1, 1, 1)}
+    assert os.listdir(tmp_path) == [name]
