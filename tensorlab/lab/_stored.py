@@ -58,8 +58,9 @@ def unpack(packed: BinaryIO, name: str) -> State:
         state = _decoder(State)(document.get("state"))
         _check_kinds(state)
     except (gzip.BadGzipFile, EOFError, zlib.error, ValueError, TypeError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
         raise ValueError(
-            f"cannot read {name} as a recording: {error}. Recordings are written by run.save() and"
+            f"cannot read {name} as a recording: {cause}. Recordings are written by run.save() and"
             " by `tensorlab run --save`."
         ) from None
     return state

@@ -11,6 +11,7 @@ from tests.docs.pages import CHECKOUT, FENCE, PAGES, examples
 from tests.support.needs import need
 
 NOTEBOOKS = sorted((CHECKOUT / "notebooks").glob("*.ipynb"))
+OPTIONAL = {"IPython": r"^%", "anywidget": r"^import ipywidgets", "torch": r"^import torch$"}
 
 
 def each(pages):
@@ -19,8 +20,8 @@ def each(pages):
 
 def run_examples(page, folder):
     """As a reader would: in a new process and an empty folder, with nothing simulated for it."""
-    if re.search(r"^%", page.read_text(encoding="utf-8"), re.MULTILINE):
-        for package in ("IPython", "anywidget"):
+    for package, sign in OPTIONAL.items():
+        if any(re.search(sign, example.source, re.MULTILINE) for example in examples(page)):
             need(importlib.util.find_spec(package), f"{package} is not installed")
     environment = os.environ | {"PYTHONPATH": str(CHECKOUT), "IPYTHONDIR": str(folder)}
     environment.pop("TENSORLAB_SIMULATE", None)

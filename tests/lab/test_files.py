@@ -42,7 +42,7 @@ def rewritten(old, new):
         (lambda packed: b"", "cannot read"),
         (lambda packed: b"{}", "Not a gzipped file"),
         (lambda packed: gzip.compress(b"[1]"), "something else"),
-        (lambda packed: gzip.compress(b"[" * 100_000), "recursion"),
+        (lambda packed: gzip.compress(b"[" * 100_000), "nested too deeply"),
         (rewritten(b'"version":1', b'"version":2'), "version 2"),
         (rewritten(b'"rank":0', b'"rank":"x"'), "'x' where int"),
         (rewritten(b'"Kernel"', b'"eval"'), "unknown kind of event"),
