@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
+from tensorlab._notebook.interrupts import ModeKeeper
 from tensorlab.lab._snapshots.sites import CellFile, cell_files
 
 if TYPE_CHECKING:
@@ -35,6 +36,7 @@ class Cells:
     ) -> None:
         self._shell, self._started, self._ended = shell, started, ended
         self._depth = 0
+        self._modes = ModeKeeper()
         self._next_count = shell.execution_count  # Inside a cell, IPython versions disagree on it.
         self.running: RunningCell | None = None
         shell.events.register("pre_run_cell", self._before)
@@ -56,6 +58,7 @@ class Cells:
         cell = self._identify(info)
         if self._depth == 1:
             self.running = cell
+            self._modes.remember()
             self._started(cell)
 
     def _after(self, result: Any) -> None:
@@ -66,6 +69,7 @@ class Cells:
         if self._depth == 0:
             self._next_count = self._shell.execution_count
             self.running = None
+            self._modes.restore_after(result and result.error_in_exec)
             self._ended()
 
     def _identify(self, info: Any) -> RunningCell:

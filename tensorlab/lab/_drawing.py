@@ -38,6 +38,10 @@ def graph(tensor: Any) -> graphviz.Digraph:
 class Digraph(graphviz.Digraph):
     """Uses the Graphviz inside pygraphviz where the system has no `dot`."""
 
+    def __repr__(self) -> str:
+        """The DOT text, which is what a terminal can show."""
+        return str(self.source)
+
     def pipe(self, format: str | None = None, *args: Any, **options: Any) -> Any:
         try:
             return super().pipe(format, *args, **options)
