@@ -9,6 +9,7 @@ import tensorlab as torch
 from tensorlab._base.bus import bus
 from tensorlab.lab._watcher import Watcher
 from tests.notebook.conftest import run, shell  # noqa: F401
+from tests.reliability.training import current_modes
 
 START = "%load_ext tensorlab\n%tensorlab on\nimport tensorlab as torch"
 
@@ -102,3 +103,16 @@ def test_objects_that_raise_are_left_alone(cell, shell):  # noqa: F811
         assert {"box.inside", "odd.inside", "layer.weight"} <= {t.name for t in state.tensors}
     assert allocated() == torch.cuda.memory_allocated()
     assert shell.user_ns["touched"] == []
+
+
+@pytest.mark.parametrize(
+    "block", ["no_grad()", "inference_mode()", "autocast('cuda')", "cuda.device(1)"]
+)
+def test_a_ctrl_c_at_the_edge_of_a_block_does_not_reach_the_next_cell(cell, shell, block):  # noqa: F811
+    modes = current_modes()
+    cell("from tests.reliability import interrupting")
+    cell(f"block = torch.{block}\ndef work():\n    with block: pass")
+    shell.showtraceback = lambda *args, **options: None
+    for moment in range(shell.ev("interrupting.moments_in(work)")):
+        shell.run_cell(f"if error := interrupting.at({moment}, work): raise error")
+        assert current_modes() == modes, moment
