@@ -99,7 +99,12 @@ def _grid(batch: int, m: int, n: int, k: int, threads: int) -> tuple[int, int, i
     # Every piece packs its own columns and reads its own rows, so square ones do the least twice.
     cuts = [(down, threads // down) for down in range(threads, 0, -1) if threads % down == 0]
     down, across = min(cuts, key=lambda cut: m / cut[0] + n / cut[1])
-    return batch * threads, down, across
+    # Cores seldom run equally fast. Smaller pieces let the quick ones take over from the slow.
+    if threads > 1 and m >= 384 * down:
+        down *= 4
+    elif threads > 1 and n >= 256 * across:
+        across *= 4
+    return batch * down * across, down, across
 
 
 def product(
