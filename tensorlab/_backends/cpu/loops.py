@@ -20,7 +20,7 @@ _MOST_PLANS = 512
 _COLUMN_BLOCK = 1024
 # A result this large would push its operands out of the cache, and be gone before it is read.
 # Writing past the cache then saves reading each line first: a third of the traffic.
-_STREAMED_BYTES = 12 << 20
+_STREAMED_BYTES = 24 << 20
 _GENERAL = -1  # An innermost step that is neither 0 nor 1, and is read when the kernel runs.
 
 

@@ -112,7 +112,7 @@ def test_strided_copies(dtype, order):
     np.testing.assert_array_equal(copied.numpy(), values.transpose(order))
 
 
-@pytest.mark.parametrize("shape", [(3_200_003, 1), (1700, 1920), (1700, 1921)])
+@pytest.mark.parametrize("shape", [(6_400_003, 1), (3400, 1920), (3400, 1921)])
 def test_results_too_large_for_the_cache(shape, threads):
     a, b = np.arange(np.prod(shape), dtype=np.float32).reshape(shape), normal(shape[1])
     np.testing.assert_array_equal(
