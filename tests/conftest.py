@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 import tensorlab
@@ -8,6 +10,12 @@ def gpus():
     """Two simulated GPUs with nothing on them."""
     with tensorlab.cuda.simulate(2):
         yield
+
+
+def pytest_configure(config):
+    # A shell starts background jobs with Ctrl-C ignored, and tests' processes would inherit that.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):

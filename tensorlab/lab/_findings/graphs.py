@@ -126,7 +126,9 @@ class PilingResults(_GraphRule):
     @on(NodeMade)
     def made(self, event: NodeMade) -> None:
         count = len(self.state.graph.live) - self._older
-        if count >= self._look_at and not event.scopes and self._looks:
+        # While a running sum's node is made, the variable may still hold the sum before it.
+        is_settled = not event.scopes and event.name != "AddBackward0"
+        if count >= self._look_at and is_settled and self._looks:
             self._look_at = count * 3 // 2
             self._looks -= 1
             self._look()

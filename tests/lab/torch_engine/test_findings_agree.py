@@ -24,10 +24,7 @@ def summary_of(program, *args, raises=False):
 
 
 @each_mistake
-def test_a_mistake_is_found_on_its_line(mistake, request):
-    if mistake.program.__name__ == "summing_scores_by_hand":
-        reason = "PyTorch announces a sum's node late, so the rule finds no variable that keeps it"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=False))
+def test_a_mistake_is_found_on_its_line(mistake):
     findings, error = summary_of(mistake.program, False, raises=mistake.raises)
     assert {each["kind"] for each in findings} - {"device-mismatch"} <= {mistake.kind}
     (finding,) = [each for each in findings if each["kind"] == mistake.kind]
