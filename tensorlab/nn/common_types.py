@@ -2,6 +2,8 @@
 
 from typing import TypeAlias
 
+__all__: list[str] = []
+
 _size_any_t: TypeAlias = int | tuple[int, ...]
 _size_1_t: TypeAlias = int | tuple[int]
 _size_2_t: TypeAlias = int | tuple[int, int]
