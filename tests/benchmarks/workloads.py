@@ -6,11 +6,11 @@ WORKLOADS = {}
 
 
 def _normal(torch, *shape):
-    return torch.from_numpy(np.random.default_rng(shape).standard_normal(shape, np.float32))
+    return torch.as_tensor(np.random.default_rng(shape).standard_normal(shape, np.float32))
 
 
 def _classes(torch, count, *shape):
-    return torch.from_numpy(np.random.default_rng(shape).integers(count, size=shape))
+    return torch.as_tensor(np.random.default_rng(shape).integers(count, size=shape))
 
 
 def training(build):
