@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import graphviz
@@ -77,7 +79,21 @@ class Digraph(graphviz.Digraph):
                 " the graph's DOT text is its `.source`"
             ) from None
         drawing = pygraphviz.AGraph(string=self.source)
-        return bytes(drawing.draw(format=format or self.format, prog=engine or self.engine))
+        with _without_font_warnings():
+            return bytes(drawing.draw(format=format or self.format, prog=engine or self.engine))
+
+
+@contextmanager
+def _without_font_warnings() -> Iterator[None]:
+    """pygraphviz's own Fontconfig complains, from C, of settings that a newer system one wrote."""
+    with tempfile.TemporaryFile() as caught, open(os.dup(2), "wb") as stderr:
+        try:
+            os.dup2(caught.fileno(), 2)
+            yield
+        finally:
+            os.dup2(stderr.fileno(), 2)
+            caught.seek(0)
+            stderr.writelines(line for line in caught if not line.startswith(b"Fontconfig warning"))
 
 
 def draw(nodes: Sequence[NodeMade], names: Mapping[int, str]) -> Digraph:

@@ -1,4 +1,7 @@
 import importlib.util
+import os
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import graphviz
@@ -64,3 +67,11 @@ def test_render_writes_a_picture(no_dot, tmp_path):
 def test_a_tensor_outside_any_graph_is_refused():
     with pytest.raises(ValueError, match="does not require a gradient"):
         lab.graph(torch.ones(2))
+
+
+def test_drawing_with_no_system_dot_prints_nothing():
+    need(importlib.util.find_spec("pygraphviz"), "pygraphviz is not installed")
+    program = "import tensorlab as t; t.lab.graph(t.ones(1, requires_grad=True) * 2).pipe('svg')"
+    environment = {**os.environ, "PATH": ""}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
