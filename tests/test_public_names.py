@@ -14,7 +14,7 @@ CLASSES = ("Tensor", "nn.Module", "optim.Optimizer", "lab.Run")
 
 
 def is_public(dotted):
-    return not any(part.startswith("_") for part in dotted.split("."))
+    return all(part[0].isalpha() for part in dotted.split("."))  # pytest adds names with "@".
 
 
 def public_modules(package):

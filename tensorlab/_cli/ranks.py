@@ -160,7 +160,8 @@ def _keep(folder: Path) -> int:
     status = os.waitstatus_to_exitcode(ended[1])
     with suppress(OSError), replacing(folder / f"{rank}.ended") as file:
         file.write(json.dumps([time.time(), rank, status]).encode())
-    while status and not is_abandoned():  # Leaving now would make mpiexec kill the other ranks.
+    # Unless the rank ended in good order, leaving now would make mpiexec kill the others.
+    while (status or asked_at is not None) and not is_abandoned():
         time.sleep(_POLL_SECONDS)
     return 0
 

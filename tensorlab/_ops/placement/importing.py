@@ -244,7 +244,7 @@ def asarray(
     """`as_tensor`, where `copy` can demand a copy or forbid one."""
     source = _sharing(obj)
     if isinstance(raw := getattr(obj, "_bytes", None), TensorBase):  # An UntypedStorage.
-        source = _sharing(raw.view(dtype or dtypes.uint8))  # type: ignore[attr-defined]
+        source = _sharing(raw.view(dtype or dtypes.uint8))
     if source is None and hasattr(obj, "__dlpack__"):
         source = from_dlpack(obj)
     result = as_tensor(obj if source is None else source, dtype, device)

@@ -120,7 +120,8 @@ class PilingResults(_GraphRule):
         super().__init__(watcher)
         self._look_at = self._looks = 0
         self._older = 0  # Nodes that were alive when the recording began.
-        self._piles: dict[Site, tuple[_Keeper, list[GraphNode]]] = {}
+        # With each pile go the lines that feed it, whose graphs are kept rather than needless.
+        self._piles: dict[Site, tuple[_Keeper, list[GraphNode], set[Site]]] = {}
         self._innocent: set[Site] = set()  # Their piles have been used.
 
     @on(NodeMade)
@@ -147,7 +148,7 @@ class PilingResults(_GraphRule):
             if site not in self._innocent and not any(node.made.scopes for node in upstream):
                 keeper = self.keeper_of(nodes)
                 if keeper.name != _NOBODY:
-                    self._piles[site] = keeper, nodes
+                    self._piles[site] = keeper, nodes, {node.made.site for node in upstream}
 
     def _candidates(self, fresh: list[GraphNode]) -> dict[Site, list[GraphNode]]:
         """By line: five or more results that nothing consumes, or links of one running sum."""
@@ -175,14 +176,14 @@ class PilingResults(_GraphRule):
 
     def _judge(self, final: bool) -> None:
         graph = self.state.graph
-        for site, (keeper, nodes) in list(self._piles.items()):
+        for site, (keeper, nodes, feeding) in list(self._piles.items()):
             if any(node.ran for node in nodes):
                 self._innocent.add(site)
                 del self._piles[site]
                 self.retract("graph-retained", keeper.site)
             elif final or nodes[0].made.node not in graph.live:
-                for node in nodes:
-                    self.retract("needless-graph", node.made.site)
+                for line in feeding:
+                    self.retract("needless-graph", line)
                 self.report("graph-retained", keeper.site, *_unused(keeper), count=len(nodes))
 
 
