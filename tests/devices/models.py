@@ -21,14 +21,14 @@ def digits_classifier(torch, first, second):
 
     nn, (images, labels) = torch.nn, load_digits(return_X_y=True)
     front, back = (
-        nn.Sequential(nn.Linear(64, 128), nn.LayerNorm(128), nn.GELU()),
-        nn.Linear(128, 10),
+        nn.Sequential(nn.Linear(64, 512), nn.LayerNorm(512), nn.GELU()),
+        nn.Sequential(nn.Linear(512, 256), nn.GELU(), nn.Linear(256, 10)),
     )
     net = _with_fixed_weights(torch, nn.Sequential(front, back))
     front.to(first)
     back.to(second)
-    x = torch.tensor(images[:256] / 16, dtype=torch.float32, device=first)
-    y = torch.tensor(labels[:256], device=second)
+    x = torch.tensor(images[:128] / 16, dtype=torch.float32, device=first)
+    y = torch.tensor(labels[:128], device=second)
     return net, lambda: nn.functional.cross_entropy(back(front(x).to(second)), y)
 
 

@@ -102,3 +102,10 @@ def test_waiting(run):
     }
     assert took["reads"] > took["once"]
     assert took["pageable"] > took["pinned"] > took["overlap"]
+
+
+def test_fusion(run):
+    printed = run("fusion")
+    assert "kernels: 2, transfers: 0" in printed["scalars"]
+    assert "kernels: 2, transfers: 2" in printed["constants"]
+    assert "kernels: 1, transfers: 0" in printed["fused"]
