@@ -88,7 +88,7 @@ def follow_cards() -> None:
         from tensorlab._core.storage import ledger  # It imports this module.
 
         _cards = registry.gpus()
-        entries = [entry for entry in list(ledger.values()) if entry.backend.is_gpu]
+        entries = list(ledger.values())
         for entry in sorted(entries, key=lambda entry: not entry.backend.retired):
             if entry.backend.retired:
                 freed(entry)
@@ -98,13 +98,12 @@ def follow_cards() -> None:
 
 def allocated(entry: Entry) -> None:
     """A storage entered the ledger, before its kernel ran."""
-    if entry.backend.is_gpu:
-        node = modes.running_node
-        site = user_site(4) if node is None or node._site in (None, UNKNOWN) else node._site
-        storage: Any = entry()
-        storage.note = entry.site = Note(next_id(), "", site)
-        follow_cards()
-        bus.emit(allocation_of(entry))
+    node = modes.running_node
+    site = user_site(4) if node is None or node._site in (None, UNKNOWN) else node._site
+    storage: Any = entry()
+    storage.note = entry.site = Note(next_id(), "", site)
+    follow_cards()
+    bus.emit(allocation_of(entry))
 
 
 def freed(entry: Entry) -> None:

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import traceback
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from tensorlab._base.sites import PACKAGE
 from tensorlab._core.graph import Node
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
-
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def check(node: Node, results: Sequence[Tensor | None]) -> None:
@@ -27,6 +24,6 @@ def check(node: Node, results: Sequence[Tensor | None]) -> None:
 def explain(error: Exception, node: Node | None) -> None:
     """Add the forward call of the node that failed, if it was kept."""
     if node is not None and node._forward_stack is not None:
-        frames = [frame for frame in node._forward_stack if not frame.filename.startswith(_PACKAGE)]
+        frames = [frame for frame in node._forward_stack if not frame.filename.startswith(PACKAGE)]
         calls = "".join(traceback.format_list(frames)).rstrip()
         error.add_note(f"The forward call that made {node.name()}:\n{calls}")

@@ -138,7 +138,7 @@ class Native(Source):
 
 def _already_alive() -> Iterator[events.Event]:
     for entry in list(storage.ledger.values()):
-        if entry.backend.is_gpu and not entry.backend.retired:
+        if not entry.backend.retired:
             yield reporting.allocation_of(entry)
             note = notes.note_in(entry)
             if note.role is not None:
