@@ -6,11 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tensorlab._compiler import fusing
+from tensorlab._compiler import asks_for_fusion, fusing
 from tensorlab.nn import Module
-
-_BACKENDS = ("inductor", "eager")
-_MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 
 class OptimizedModule(Module):
@@ -18,8 +15,12 @@ class OptimizedModule(Module):
 
     def __init__(self, module: Module) -> None:
         super().__init__()
+        del self.training  # So that the wrapped module's is the only one.
         self._orig_mod = module
-        self.training = module.training
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        del self.training
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return fusing(self._orig_mod, *args, **kwargs)
@@ -36,6 +37,15 @@ class OptimizedModule(Module):
             super().__setattr__(name, value)
         else:
             setattr(wrapped, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        if name == "_orig_mod" or name in vars(self):
+            super().__delattr__(name)
+        else:
+            delattr(self._orig_mod, name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(self._orig_mod)})
 
 
 def compile(
@@ -54,19 +64,12 @@ def compile(
     `dynamic` and `mode` are hints that change nothing here. `backend="eager"` and `disable=True`
     return `model` as it is.
     """
-    for name, value, known in (
-        ("backend", backend, _BACKENDS),
-        ("mode", mode or "default", _MODES),
-    ):
-        if value not in known:
-            raise RuntimeError(f"compile: Unrecognized {name}={value!r}; use one of {list(known)}")
-    if options:
-        raise NotImplementedError(f"compile has no options, but got {options!r}; leave them out")
+    fuses = asks_for_fusion(backend=backend, mode=mode, options=options, disable=disable)
     if model is None:
-        return functools.partial(compile, backend=backend, disable=disable)
+        return functools.partial(compile, disable=not fuses)
     if not callable(model):
         raise TypeError(f"compile expects a function or a module, but got {type(model).__name__}")
-    if disable or backend == "eager":
+    if not fuses:
         return model
     if isinstance(model, Module):
         return OptimizedModule(model)

@@ -6,15 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from tensorlab import cpu, cuda
-from tensorlab._base import devices, dtypes
-from tensorlab._tensor.legacy import parse_type
-
-
-def set_default_tensor_type(t: Any, /) -> None:
-    """Set the default dtype and device from a class such as `cuda.FloatTensor`, or its name."""
-    element, on_gpu = parse_type(t)
-    dtypes.set_default_dtype(element)
-    devices.set_default_device("cuda" if on_gpu else None)
+from tensorlab._base import devices
 
 
 def get_device_module(device: devices.DeviceLike | None = None) -> ModuleType:

@@ -50,6 +50,7 @@ class Step:
         assert spec.shape is not None
         self.op, self.formula, self.args = op, formula, args
         self.spec = Spec(spec.shape, spec.dtype, spec.order)
+        self._versions = [(a._counter, a._counter.version) for a in args if isinstance(a, Tensor)]
         self.element = element  # Of the chain that it can be a part of.
         self.backend = backend
         self.tracked = tracked
@@ -65,11 +66,19 @@ class Step:
         layout = Hollow(spec.dtype._numpy, spec.shape, strides)
         self.twin = wrap(layout, spec.dtype, Storage(layout, backend))  # For rules and shapes.
 
+    def check_inputs(self) -> None:
+        """A write on this thread runs the step first, but one on another thread cannot."""
+        if any(counter.version != version for counter, version in self._versions):
+            raise RuntimeError(
+                f"compile put off {self.op.name}, and another thread has written to its input "
+                "since. Write before the compiled function is called, or after it returns."
+            )
+
     def finish(self, result: Tensor) -> None:
         """Take the result, and turn the pending tensor into an ordinary one."""
         if self.value is not None:  # A listener touched it while its kernel was being reported.
             return
-        self.value, self.args = snapshot(result), ()
+        self.value, self.args, self._versions = snapshot(result), (), []
         tensor = self.handle()
         if tensor is not None:
             for name in _FILLED_IN:

@@ -119,6 +119,8 @@ def _pointwise_step(op: Any, args: Sequence[Any]) -> Step | None:
             allowed = (element, dtypes.bool_) if at in op.promoted else (dtypes.bool_,)
             if twin._storage.backend is not backend or twin._dtype not in allowed:
                 return None
+            if twin._storage.exposed:  # Another library could write to it unseen, at any time.
+                return None
     room, recorded = _LONGEST_CHAIN - 1, list(args)
     for at, arg in enumerate(args):
         if type(arg) is Pending and _joins(arg._step, element) and len(arg._step.members) <= room:

@@ -44,6 +44,7 @@ def _as_when_called(step: Step, work: Callable[..., None], *args: Any) -> None:
 
 
 def _run_alone(step: Step) -> None:
+    step.check_inputs()
     step.finish(dispatch(step.op, [arg.value if type(arg) is Step else arg for arg in step.args]))
 
 
@@ -58,6 +59,8 @@ def run_together(results: Sequence[Step], fusing: Callable[..., Any]) -> None:
     first, steps = results[0], unfinished(results)
     if len(steps) == 1:
         return run_apart(steps)
+    for step in steps:
+        step.check_inputs()
     closing = first.formula if type(first.formula) is Closing else None
     places = {step.serial: index for index, step in enumerate(steps)}
     operands: list[Any] = []

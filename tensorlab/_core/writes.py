@@ -86,8 +86,8 @@ def check_writable(target: Tensor, op: str, recording: bool) -> None:
         )
     if view is not None and not view.follows_base and Returned in (s[0] for s in view.steps()):
         raise RuntimeError(
-            "The output of a custom Function is a view of its input and is being modified inplace, "
-            "which would bypass its backward. Clone the output first."
+            "The output of a custom Function or of a full backward hook is a view of its input and "
+            "is being modified inplace, which would bypass its backward. Clone it first."
         )
     if view is not None and not view.follows_base:
         raise RuntimeError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from tensorlab._core.operands import expect_tensor
@@ -18,6 +19,10 @@ class Variable(metaclass=_AnyTensor):
 
     def __new__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Any:
         expect_tensor(data, "Variable", "data")
+        if volatile and requires_grad:
+            raise ValueError("a Variable cannot be both volatile and require a gradient")
         if volatile:
-            raise NotImplementedError("volatile is gone; use `with torch.no_grad():` instead")
+            warnings.warn(
+                "volatile has no effect; use `with torch.no_grad():` instead", stacklevel=2
+            )
         return data.detach().requires_grad_(requires_grad)

@@ -114,8 +114,7 @@ class FunctionCtx(Node):
                 rebase(output, written._edge)
             else:
                 attach(results[index], self, index)
-                if self._function._guards_aliases:
-                    _guard_alias(results[index], inputs)
+                _guard_alias(results[index], inputs)
             if dirty or not _among(output, inputs):
                 numbers[id(output)] = index
         self._saved = [t if t is None else Saved(t, numbers.get(id(t))) for t in self._to_save]
@@ -127,11 +126,32 @@ def _among(tensor: Tensor, values: Sequence[Any]) -> bool:
     return any(tensor is value for value in values)
 
 
+class _Overwritten(Node):
+    """The history of a returned input whose memory has been written to since."""
+
+    def _run(self, grads: Gradients, edges: Sequence[Edge | None]) -> Gradients:
+        raise RuntimeError(
+            "The output of a custom Function, or of a module with a full backward hook, is a view "
+            "of its input, and that has been modified inplace. Clone one of them before the write."
+        )
+
+
+class _ReturnedView(View):
+    """It cannot be replayed from its base, so a write leaves it with no right history."""
+
+    __slots__ = ()
+
+    def refresh(self, view: Tensor) -> None:
+        self.version = view._counter.version
+        if view._edge is not None:
+            attach(view, _Overwritten([view._edge]))
+
+
 def _guard_alias(result: Tensor, inputs: Sequence[Any]) -> None:
     """A recorded write to an input's memory would leave that input's history wrong."""
     for each in inputs:
         if isinstance(each, Tensor) and each._storage is result._storage:
-            result._view = View(each, Returned, (), None)
+            result._view = _ReturnedView(each, Returned, (), None)
             result._view.follows_base = False
             return
 
@@ -153,7 +173,6 @@ class Function:
 
     forward: ClassVar[Callable[..., Any]]
     _context_class: ClassVar[type[FunctionCtx]]
-    _guards_aliases: ClassVar[bool] = True  # Whether a returned input refuses recorded writes.
 
     def __init_subclass__(cls) -> None:
         cls._context_class = type(f"{cls.__name__}Backward", (FunctionCtx,), {"_function": cls})
@@ -196,6 +215,8 @@ class Function:
                 setup(ctx, args, returned)
             modes.grad_enabled = enabled
             outputs = returned if isinstance(returned, tuple) else (returned,)
+            if ctx._dirty and modes.before_write is not None:
+                modes.before_write()
             for tensor in ctx._dirty:
                 if not _among(tensor, outputs):
                     raise RuntimeError("a tensor passed to mark_dirty must be returned by forward")

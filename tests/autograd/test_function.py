@@ -118,3 +118,9 @@ def test_functional_agrees_with_pytorch(name):
         return getattr(lib.autograd.functional, name)(function, (x, y), *vectors)
 
     assert_same(run(tensorlab), run(torch))
+
+
+def test_volatile_only_warns():
+    with pytest.warns(UserWarning, match="no_grad"):
+        plain = tensorlab.autograd.Variable(tensorlab.ones(1), volatile=True)
+    assert (plain * tensorlab.ones(1, requires_grad=True)).requires_grad

@@ -324,3 +324,90 @@ def test_the_lab_looking_for_names_does_not_end_a_chain():
     with lab.record() as run:
         step(t)
     assert kernels_of(run) == ["fused"]
+
+
+@pytest.mark.parametrize("shared", ["from_numpy", "numpy", "dlpack", "result"])
+def test_a_write_through_an_array_that_is_already_held_is_never_seen_early(shared):
+    array = np.ones(3, np.float32)
+    t = tensorlab.from_numpy(array) if shared == "from_numpy" else tensorlab.ones(3)
+    if shared in ("numpy", "dlpack"):
+        array = t.numpy() if shared == "numpy" else np.from_dlpack(t)
+
+    @tensorlab.compile
+    def step(t, array):
+        if shared == "result":
+            t = t * 2 - 1
+            array = t.numpy()
+        early = t[:] * 2 + 1
+        array[:] = 5
+        return early, t * 2 + 1
+
+    assert [each.tolist() for each in step(t, array)] == [[3] * 3, [11] * 3]
+
+
+def test_a_write_from_another_thread_is_an_error_and_not_a_wrong_answer():
+    @tensorlab.compile
+    def step(t):
+        early = t * 2 + 1
+        with ThreadPoolExecutor(1) as other:
+            other.submit(t.mul_, 5).result()
+        return early
+
+    with pytest.raises(RuntimeError, match="another thread has written"):
+        step(tensorlab.ones(3))
+    assert tensorlab.compile(lambda t: t * 2 + 1)(tensorlab.ones(1)).item() == 3
+
+
+class Gate(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = nn.Parameter(tensorlab.tensor([2.0]))
+
+    def forward(self, t):
+        return t * self.gain + 1
+
+
+def kernels_in_call(model, t):
+    with lab.record() as run:
+        model(t)
+    return kernels_of(run)
+
+
+def test_a_module_compiles_in_place_with_the_same_arguments():
+    gate, t = Gate(), values(4)
+    gate.compile(mode="max-autotune", dynamic=True)
+    assert kernels_in_call(gate, t) == ["fused"] and list(gate.state_dict()) == ["gain"]
+    gate.compile(disable=True)
+    assert kernels_in_call(gate, t) == ["mul", "add"]
+    with pytest.raises(RuntimeError, match="Unrecognized backend"):
+        gate.compile(backend="tvm")
+
+
+def compiled_in_place(module):
+    module.compile()
+    return module
+
+
+@pytest.mark.parametrize("compiled", [compiled_in_place, tensorlab.compile])
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
+def test_a_duplicate_of_a_compiled_module_uses_its_own_state(compiled, duplicate):
+    gate = compiled(Gate())
+    twin = duplicate(gate).eval()
+    twin.gain.data.fill_(5)
+    assert [each(tensorlab.ones(1)).item() for each in (gate, twin)] == [3, 6]
+    assert [each.training for each in (gate, twin)] == [True, False]
+
+
+@pytest.mark.parametrize("compiled", [compiled_in_place, tensorlab.compile])
+def test_the_replicas_of_a_compiled_module_use_their_own_parameters(gpus, compiled):
+    model, t = nn.DataParallel(compiled(Gate().cuda())), values(4, 1).cuda()
+    assert kernels_in_call(model, t).count("fused") == 2
+    model(t).sum().backward()
+    close(model.module.gain.grad, t.sum(0))
+
+
+def test_a_wrapper_follows_the_mode_of_its_module():
+    gate = Gate()
+    wrapper = tensorlab.compile(gate)
+    gate.eval()
+    assert not wrapper.training and "gain" in dir(wrapper)

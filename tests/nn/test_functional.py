@@ -220,3 +220,26 @@ def test_a_broadcast_target_is_pointed_out(loss):
     with pytest.warns(UserWarning, match="different to the input size") as caught:
         assert loss(ones(3, 1), ones(3), reduction="none").shape == (3, 3)
     assert caught[0].filename == __file__
+
+
+TOP_LEVEL_LOSSES = {
+    "binary_cross_entropy_with_logits": lambda a, b, sign: (a, b.sigmoid(), b.exp(), b[0].abs()),
+    "cosine_embedding_loss": lambda a, b, sign: (a, b, sign, 0.1),
+    "ctc_loss": lambda a, b, sign: (a.log_softmax(1)[:, None], sign[:1].long(), [3], [1], 2),
+    "hinge_embedding_loss": lambda a, b, sign: (a[:, 0], sign, 2.0),
+    "kl_div": lambda a, b, sign: (a, b.softmax(1)),
+    "margin_ranking_loss": lambda a, b, sign: (a[:, 0], b[:, 0], sign, 0.5),
+    "poisson_nll_loss": lambda a, b, sign: (a.exp(), b.exp(), False, True, 0.01),
+    "triplet_margin_loss": lambda a, b, sign: (a, b, a * b, 2.0, 1.0, 0.01, True),
+}
+
+
+@pytest.mark.parametrize("reduction", [0, 1, 2])
+@pytest.mark.parametrize("name", TOP_LEVEL_LOSSES)
+def test_top_level_losses_number_their_reduction(name, reduction):
+    def run(lib):
+        lib.manual_seed(0)
+        args = TOP_LEVEL_LOSSES[name](lib.randn(3, 4), lib.randn(3, 4), lib.tensor([1.0, -1, 1]))
+        return getattr(lib, name)(*args, reduction)
+
+    assert_same(run(tensorlab), run(torch))

@@ -104,3 +104,56 @@ def test_sequential_edits_like_a_list():
     chain = nn.Sequential(a, b).insert(1, c)
     assert list(chain[1:]) == [c, b] and chain.pop(0) is a
     assert list(dict(chain.named_children())) == ["0", "1"]
+
+
+def write_inside(lib, x, hooked):
+    return hooked(lib.nn.ReLU(inplace=True))(x) + x
+
+
+def write_to_the_output(lib, x, hooked):
+    return hooked(lib.nn.Identity())(x).relu_() + x
+
+
+def write_to_the_input_afterwards(lib, x, hooked):
+    same = hooked(lib.nn.Identity())(x)
+    x.relu_()
+    return same * 2
+
+
+WRITES = [write_inside, write_to_the_output, write_to_the_input_afterwards]
+
+
+@pytest.mark.parametrize("lib", [tensorlab, torch])
+@pytest.mark.parametrize("register", ["full_backward_hook", "full_backward_pre_hook"])
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_across_a_full_backward_hook_is_refused(lib, register, write):
+    def hooked(layer):
+        getattr(layer, f"register_{register}")(lambda *given: None)
+        return layer
+
+    x = lib.tensor([-1.0, 2.0], requires_grad=True)
+    with pytest.raises(RuntimeError, match=r"is a view.*modified inplace"):
+        write(lib, x * 3, hooked).sum().backward()
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("write", WRITES)
+def test_the_older_backward_hook_allows_writes(write):
+    def run(lib):
+        def hooked(layer):
+            layer.register_backward_hook(lambda module, ins, outs: seen.append((ins[0], outs)))
+            layers.append(layer)  # PyTorch's hook holds it weakly.
+            return layer
+
+        x, seen, layers = lib.tensor([-1.0, 2.0], requires_grad=True), [], []
+        write(lib, x * 3, hooked).sum().backward()
+        return seen, x.grad
+
+    assert_same(run(tensorlab), run(torch))
+
+
+def test_the_two_kinds_of_backward_hook_do_not_mix():
+    layer = nn.ReLU()
+    layer.register_backward_hook(print)
+    with pytest.raises(RuntimeError, match="both regular backward hooks and full"):
+        layer.register_full_backward_hook(print)

@@ -66,10 +66,10 @@ def random_chain(seed):
 
 
 def results_and_gradients(library, function, arrays, dtype, device="cpu"):
-    inputs = [library.from_numpy(a).to(device, getattr(library, dtype)) for a in arrays]
+    inputs = [library.tensor(a).to(device, getattr(library, dtype)) for a in arrays]
     result = function(library, *[each.requires_grad_() for each in inputs])
     seed = np.asarray(np.random.default_rng(0).normal(size=tuple(result.shape)))
     grads = library.autograd.grad(
-        result, inputs, library.from_numpy(seed).to(result), materialize_grads=True
+        result, inputs, library.tensor(seed).to(result), materialize_grads=True
     )
     return [each.detach().cpu().double().numpy() for each in (result, *grads)]

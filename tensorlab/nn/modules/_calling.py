@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from tensorlab._base.bus import bus
@@ -28,6 +30,9 @@ class ForwardHook(NamedTuple):
 
 class Calling:
     """The part of `Module` that runs `forward`."""
+
+    _call_through: Callable[..., Any] | None = None  # `compile` sets what `forward` runs inside.
+    _is_full_backward_hook: bool | None = None  # Which kind `_backward_hooks` holds.
 
     def __init__(self) -> None:
         super().__init__()
@@ -68,9 +73,26 @@ class Calling:
         self, hook: Callable[..., Any], prepend: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)`; it may return a new `grad_input`."""
+        return self._add_backward_hook(hook, True, prepend)
+
+    def register_backward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """The older hook, whose gradients are those of the module's last op alone."""
+        return self._add_backward_hook(hook, False, False)
+
+    def _add_backward_hook(
+        self, hook: Callable[..., Any], full: bool, prepend: bool
+    ) -> RemovableHandle:
+        if self._backward_hooks and self._is_full_backward_hook is not full:
+            raise RuntimeError(
+                "Cannot use both regular backward hooks and full backward hooks on a single "
+                "Module; use register_full_backward_hook for all of them"
+            )
+        self._is_full_backward_hook = full
         return self._backward_hooks.add(hook, prepend)
 
-    register_backward_hook = register_full_backward_hook
+    def _backward_hooks_that_are(self, *, full: bool) -> tuple[Any, ...]:
+        are_full = self._is_full_backward_hook is not False
+        return self._backward_hooks.listed() if are_full is full else ()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         hooked = (
@@ -80,6 +102,7 @@ class Calling:
             or self._backward_hooks
             or global_pre_hooks
             or global_hooks
+            or self._call_through
         )
         if not bus.active:
             return self._call_hooked(args, kwargs) if hooked else self.forward(*args, **kwargs)
@@ -103,10 +126,14 @@ class Calling:
                 elif changed is not None:
                     args = changed if isinstance(changed, tuple) else (changed,)
             taps = None
-            if modes.grad_enabled and (self._backward_pre_hooks or self._backward_hooks):
+            wants_taps = self._backward_pre_hooks or self._backward_hooks_that_are(full=True)
+            if wants_taps and modes.grad_enabled:
                 taps = _GradientTaps(self)
                 args = taps.on_inputs(args)
-            output = self.forward(*args, **kwargs)
+            if self._call_through is None:
+                output = self.forward(*args, **kwargs)
+            else:
+                output = self._call_through(self.forward, *args, **kwargs)
             while pending:
                 changed = pending.pop(0)(self, args, kwargs, output)
                 output = output if changed is None else changed
@@ -116,13 +143,26 @@ class Calling:
                     with contextlib.suppress(Exception):  # The first error is the one to see.
                         hook(self, args, kwargs, output)
             raise
-        return output if taps is None else taps.on_outputs(output)
+        if taps is not None:
+            output = taps.on_outputs(output)
+        for hook in self._backward_hooks_that_are(full=False):
+            if (node := _last_node(output)) is not None:
+                node.register_hook(partial(hook, self))
+        return output
+
+
+def _last_node(output: Any) -> Any:
+    """The node that made the first tensor of a module's output."""
+    while not isinstance(output, Tensor):
+        if isinstance(output, dict):
+            output = next(each for each in output.values() if isinstance(each, Tensor))
+        else:
+            output = output[0]
+    return output.grad_fn
 
 
 class BackwardHookFunction(Function):
     """Passes tensors through unchanged, so that their gradients meet in one node."""
-
-    _guards_aliases = False  # Scripts put backward hooks next to in-place activations.
 
     @staticmethod
     def forward(ctx: Any, tap: Callable[..., Any], *tensors: Tensor) -> Any:
@@ -149,6 +189,12 @@ class _GradientTaps:
         return tapped
 
     def on_outputs(self, output: Any) -> Any:
+        if not isinstance(output, (Tensor, tuple)):
+            warnings.warn(
+                "For backward hooks to be called, a module must return a tensor or a tuple of "
+                f"them, but {type(self.module).__name__} returned a {type(output).__name__}",
+                stacklevel=4,
+            )
         if not isinstance(output, tuple):
             return _tap((output,), self._before)[0]
         tapped = _tap(output, self._before)
@@ -164,7 +210,7 @@ class _GradientTaps:
 
     def _after(self, grads: tuple[Any, ...]) -> tuple[Any, ...]:
         grad_output, self.grad_output = self.grad_output, None
-        for hook in self.module._backward_hooks.listed() if grad_output is not None else ():
+        for hook in self.module._backward_hooks_that_are(full=True) if grad_output else ():
             grads = _replaced(grads, hook(self.module, grads, grad_output))
         return grads
 

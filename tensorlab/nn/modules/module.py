@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any, NoReturn, Self
 
 from tensorlab._base import dtypes
@@ -34,7 +33,9 @@ class Module(_calling.Calling, _state.State):
 
     def __getstate__(self) -> dict[str, Any]:
         # Without its empty tables of hooks, a stored module names no private class.
-        return {k: v for k, v in vars(self).items() if not isinstance(v, Hooks) or v}
+        state = {k: v for k, v in vars(self).items() if not isinstance(v, Hooks) or v}
+        state.pop("_call_through", None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Module.__init__(self)
@@ -143,11 +144,14 @@ class Module(_calling.Calling, _state.State):
     def bfloat16(self) -> Self:
         return self._floats_to(dtypes.bfloat16)
 
-    def compile(self) -> None:
-        """Fuse this module's calls from now on, as `tensorlab.compile` would."""
-        from tensorlab._compiler import fusing
+    def compile(self, **kwargs: Any) -> None:
+        """Fuse this module's calls from now on. It takes the keywords of `tensorlab.compile`.
 
-        self.forward = partial(fusing, self.forward)
+        As in PyTorch, a copy of the module, or one that is loaded from a file, is not compiled.
+        """
+        from tensorlab._compiler import asks_for_fusion, fusing
+
+        self._call_through = fusing if asks_for_fusion(**kwargs) else None
 
     def _get_name(self) -> str:
         return self.__class__.__name__
