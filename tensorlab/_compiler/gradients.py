@@ -11,7 +11,7 @@ from tensorlab._compiler.chain import Chain, Closing, Earlier, Link, Operand
 from tensorlab._core.dispatch import apply
 from tensorlab._core.graph import Edge, Gradients, Node
 from tensorlab._core.primitive import parameter_names
-from tensorlab._core.saved import Saved, already_freed
+from tensorlab._core.saved import Saved, already_freed, save
 from tensorlab._core.tensor_base import TensorBase
 from tensorlab._core.tracking import differentiable_positions
 
@@ -85,7 +85,7 @@ class FusedBackward(Node):
         self._kept: list[Any] | None = [
             each
             if not isinstance(each, TensorBase)
-            else Saved(each)
+            else save(each)
             if Operand(at) in read
             else None
             for at, each in enumerate(operands)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorlab._backends.array_module import Array
+from tensorlab._backends.cpu import HOST
 from tensorlab._backends.hollow import Hollow
 from tensorlab._backends.interface import Backend, Work
 from tensorlab._base.bus import bus
@@ -215,7 +216,8 @@ def run_kernel(op: type[Primitive], backend: Backend, arrays: list[Any]) -> Any:
     if op.widens:
         written = op.written_positions(len(arrays)) if op.mutates else ()
         for position, array in enumerate(arrays):
-            if hasattr(array, "astype") and is_half(array.dtype) and position not in written:
+            is_narrow = getattr(array, "itemsize", 0) == 2 and is_half(array.dtype)
+            if is_narrow and position not in written:
                 arrays[position] = array.astype(np.float32)
     return op.forward(backend.xp, *arrays)
 
@@ -237,7 +239,7 @@ def _compute(
     for shape, element, order, _, compute in specs:
         array = returned[len(conformed)]
         if not isinstance(array, xp.ndarray):
-            array = xp.full((), array)
+            array = np.array(array) if backend is HOST else xp.full((), array)
         if shape is None:
             shape = array.shape
         elif order is not None:

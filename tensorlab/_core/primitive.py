@@ -50,6 +50,7 @@ class Primitive:
     syncs: ClassVar[bool] = False  # Whether the host must wait for a GPU to run it.
     host_scalars: ClassVar[bool] = False  # Whether a 0-d CPU tensor may join GPU ones, as a scalar.
     elementwise: ClassVar[bool] = False  # Whether a backend may fuse `forward` into one loop.
+    takes_arrays: ClassVar[bool]  # Whether its gradient formulas also work on bare NumPy arrays.
 
     # `forward`, written straight into its first argument; for ops that change only a part of it.
     update: ClassVar[Callable[..., None] | None] = None
@@ -68,7 +69,7 @@ class Primitive:
             cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
         if "node_name" not in own:
             cls.node_name = f"{cls.__name__}Backward0"
-        cls.plans = {}
+        cls.plans, cls.takes_arrays = {}, False
         if hasattr(cls, "forward"):
             cls.read_signature(cls.forward)
 

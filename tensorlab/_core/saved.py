@@ -24,24 +24,12 @@ class Saved:
 
     __slots__ = ("edge", "output", "packed", "tensor", "unpack_hook", "version")
 
-    def __init__(self, tensor: Any, output: int | None = None) -> None:
-        self.version = tensor._counter.version
-        if self.version < 0:
-            raise RuntimeError(
-                "Inference tensors cannot be saved for backward. Clone the tensor outside "
-                "inference mode first, or use no_grad() instead of inference_mode()."
-            )
-        self.output = output
-        edge, is_leaf = None, False
-        if output is None and tensor._tracked:
-            edge = tensor._edge if tensor._view is None else history_of(tensor)
-            is_leaf = edge is None and tensor._leaf is not None
-        self.edge: Edge | None = edge
-        self.tensor: Tensor | None = tensor if is_leaf else alias(tensor)
-        if modes.saved_tensor_hooks:
-            self._pack(tensor, is_leaf)
+    edge: Edge | None
+    output: int | None
+    tensor: Tensor | None  # None once a hook has packed it.
+    version: int
 
-    def _pack(self, tensor: Tensor, is_leaf: bool) -> None:
+    def pack(self, tensor: Tensor, is_leaf: bool) -> None:
         hooks, enabled = modes.saved_tensor_hooks, modes.grad_enabled
         pack, self.unpack_hook = hooks[-1]
         if is_leaf:
@@ -85,6 +73,27 @@ class Saved:
         if bus.active:
             reporting.failed(error, "overwritten-input", node.name(), (tensor,), node)
         return error
+
+
+def save(tensor: Any, output: int | None = None) -> Saved:
+    """Keep one of a node's inputs, or its output of this number."""
+    saved = Saved()  # It has no `__init__`, because Python calls a function much faster.
+    saved.version = version = tensor._counter.version
+    if version < 0:
+        raise RuntimeError(
+            "Inference tensors cannot be saved for backward. Clone the tensor outside "
+            "inference mode first, or use no_grad() instead of inference_mode()."
+        )
+    edge, is_leaf = None, False
+    if output is None and tensor._tracked:
+        edge = tensor._edge if tensor._view is None else history_of(tensor)
+        is_leaf = edge is None and tensor._leaf is not None
+    saved.output = output
+    saved.edge = edge
+    saved.tensor = tensor if is_leaf else alias(tensor)
+    if modes.saved_tensor_hooks:
+        saved.pack(tensor, is_leaf)
+    return saved
 
 
 def already_freed(node: Node) -> RuntimeError:

@@ -22,7 +22,7 @@ from tensorlab._base.spans import Span
 from tensorlab._core import reporting
 from tensorlab._core.dispatch import apply
 from tensorlab._core.graph import edge_of, next_sequence
-from tensorlab._core.saved import Saved
+from tensorlab._core.saved import save
 from tensorlab._core.storage import Storage
 from tensorlab._core.tensor_base import TensorBase, constructor
 from tensorlab._core.tracking import Plan, PrimitiveNode, differentiable_positions, track
@@ -47,8 +47,8 @@ def shortcut(
     An operator fixes the trailing `constants`, and may name the `ufunc` that `forward` then comes
     down to. `general` takes the place of `apply` for all that the short cut declines.
     """
-    decline = general or partial(apply, op)
-    compute = ufunc or partial(op.forward, HOST.xp)
+    fallback = general or partial(apply, op)
+    forward, xp = op.forward, HOST.xp
     has_second, has_more = 1 in op.promoted, len(op.promoted) > 2
     count, quick = len(op.parameters), op.quick
     # Plans by which of the two operands need a gradient; others leave the node to `track`.
@@ -56,43 +56,45 @@ def shortcut(
     plans: list[Any] = [None] * 4
 
     def call(a: Any, b: Any = _ABSENT, /, *rest: Any) -> Tensor:
-        args = (a,) if b is _ABSENT else (a, b, *rest, *constants) if rest or constants else (a, b)
+        args = (a,) if b is _ABSENT else (a, b) + (rest or constants)
         state = modes.__dict__
         if state["interceptors"]:  # First: reading an operand would make `compile` compute it.
-            return decline(*args)
+            return fallback(*args)
+        array = None
         try:
             element, x, y = a._dtype, a._data, b
             result_dtype = quick[element]
-            suits = type(x) is _ndarray and x.size < SMALL and a._storage.backend is HOST
             b_tracked = False
-            if has_second:
-                if type(b) is float:
-                    suits = suits and element._kind == FLOATING
-                elif type(b) is int:
-                    suits = suits and element._kind >= INTEGRAL
-                else:
-                    y, b_tracked = b._data, b._tracked
-                    if b._dtype is not element or b._storage.backend is not HOST:
-                        suits = False
-                    suits = suits and type(y) is _ndarray and y.size < SMALL
+            if not has_second:
+                suits = True
+            elif type(b) is float:
+                suits = element._kind == FLOATING
+            elif type(b) is int:
+                suits = element._kind >= INTEGRAL
+            else:
+                y, b_tracked = b._data, b._tracked
+                suits = b._dtype is element and b._storage.backend is HOST
+                suits = suits and type(y) is _ndarray and y.size < SMALL
             if has_more:
                 suits = suits and element._kind == FLOATING and _NUMBERS.issuperset(map(type, rest))
-            array = x
-            if suits:
+            if suits and type(x) is _ndarray and x.size < SMALL and a._storage.backend is HOST:
                 started = bus.active and perf_counter()
-                if b is _ABSENT:
-                    array = _fresh_context().run(compute, x)
-                elif ufunc or len(args) == 2:
-                    array = _fresh_context().run(compute, x, y)
+                if ufunc is not None:
+                    array = _fresh_context().run(ufunc, x, y)
+                elif b is _ABSENT:
+                    array = _fresh_context().run(forward, xp, x)
                 else:
-                    array = _fresh_context().run(compute, x, y, *args[2:])
+                    array = _fresh_context().run(forward, xp, x, y, *args[2:])
                 if type(array) is not _ndarray:
                     array = np.array(array)
-            suits = array is not x and array is not y and array.dtype is result_dtype._numpy
+                if ufunc is None:
+                    is_new = array is not x and array is not y and array.base is None
+                    if not is_new or array.dtype is not result_dtype._numpy:
+                        array = None
         except Exception:
-            suits = False
-        if not suits or array.base is not None:
-            return decline(*args)
+            array = None
+        if array is None:
+            return fallback(*args)
 
         storage = _blank(Storage)
         storage.owner = array
@@ -137,7 +139,7 @@ def shortcut(
         for fetch in plan.fetches:
             if type(fetch) is int:
                 arg = args[fetch]
-                saved.append(Saved(arg) if isinstance(arg, TensorBase) else arg)
+                saved.append(save(arg) if isinstance(arg, TensorBase) else arg)
             else:
                 saved.append(fetch(args, (result,)))
         result._edge = node, 0, array.shape, result_dtype, HOST

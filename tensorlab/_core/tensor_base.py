@@ -65,6 +65,9 @@ class Geometry(NamedTuple):
     dtype: dtype
 
 
+Placement = tuple[Shape, Shape, int, dtype]  # A geometry whose strides count bytes, as arrays' do.
+
+
 class Constructor:
     """The class of every op's result, which a later layer defines."""
 
@@ -138,22 +141,36 @@ def alias(tensor: Tensor) -> Tensor:
     return twin
 
 
-def alias_as(tensor: Tensor, geometry: Geometry) -> Tensor:
-    """`alias`, laid out another way. The geometry must fit in the storage."""
+def placed(geometry: Geometry) -> Placement:
     shape, strides, offset, element = geometry
-    storage, unit = tensor._storage, element.itemsize
-    byte_strides = tuple(map(unit.__mul__, strides))
+    unit = element.itemsize
+    return shape, tuple(map(unit.__mul__, strides)), offset, element
+
+
+def alias_at(tensor: Tensor, placement: Placement) -> Tensor:
+    """`alias`, laid out another way. The placement must fit in the storage."""
+    shape, byte_strides, offset, element = placement
+    storage = tensor._storage
+    twin = _blank(constructor.tensor_class)
     if type(storage.owner) is Hollow:
-        data = Hollow(element._numpy, shape, byte_strides)
+        twin._data = Hollow(element._numpy, shape, byte_strides)
     else:
-        data = storage.backend.view(
-            storage.owner, element._numpy, shape, byte_strides, offset * unit
+        twin._data = storage.backend.view(
+            storage.owner, element._numpy, shape, byte_strides, offset * element.itemsize
         )
-    twin = wrap(data, element, storage)
+    twin._dtype = element
+    twin._storage = storage
     twin._counter = tensor._counter
+    twin._edge = None
+    twin._tracked = False
     if offset:
         twin._offset = offset
     return twin
+
+
+def alias_as(tensor: Tensor, geometry: Geometry) -> Tensor:
+    """`alias_at`, with the strides counted in elements."""
+    return alias_at(tensor, placed(geometry))
 
 
 def take_memory(tensor: Tensor, donor: Tensor) -> None:
@@ -165,12 +182,12 @@ def take_memory(tensor: Tensor, donor: Tensor) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _in_elements(byte_strides: Shape, unit: int) -> Shape:
+def in_elements(byte_strides: Shape, unit: int) -> Shape:
     return tuple([stride // unit for stride in byte_strides])
 
 
 def strides_of(tensor: TensorBase) -> Shape:
-    return _in_elements(tensor._data.strides, tensor._dtype.itemsize)
+    return in_elements(tensor._data.strides, tensor._dtype.itemsize)
 
 
 def geometry_of(tensor: TensorBase) -> Geometry:

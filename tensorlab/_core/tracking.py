@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from tensorlab._base.bus import bus
@@ -11,7 +12,7 @@ from tensorlab._base.dtypes import FLOATING
 from tensorlab._base.modes import modes
 from tensorlab._core.graph import Edge, Gradients, Node, announce, attach, edge_of, next_sequence
 from tensorlab._core.primitive import Primitive, parameter_names
-from tensorlab._core.saved import Saved, already_freed
+from tensorlab._core.saved import Saved, already_freed, save
 from tensorlab._core.tensor_base import TensorBase, allocate, strides_of
 
 if TYPE_CHECKING:
@@ -23,10 +24,10 @@ _MAX_CACHED_ARGUMENTS = 16  # A variadic op could otherwise collect plans withou
 _blank = object.__new__
 
 _DETAILS: dict[str, Callable[[Any], Any]] = {
-    "shape": lambda tensor: tensor._data.shape,
+    "shape": attrgetter("_data.shape"),
     "strides": strides_of,
-    "dtype": lambda tensor: tensor._dtype,
-    "device": lambda tensor: tensor._storage.backend.device,
+    "dtype": attrgetter("_dtype"),
+    "device": attrgetter("_storage.backend.device"),
 }
 
 
@@ -34,7 +35,7 @@ class Plan:
     """What to save and what to call, for one primitive and one choice of inputs with gradients."""
 
     def __init__(self, op: type[Primitive], count: int, needs: tuple[bool, ...]) -> None:
-        self.op = op
+        self.op, self.takes_arrays = op, op.takes_arrays
         self.joint = getattr(op, "backward", None)
         self.names: list[str] = []
         self.calls: list[tuple[int, Callable[..., Any], list[int]]] = []
@@ -46,7 +47,9 @@ class Plan:
                     self._add_call(slot, op.parameters[position])
         # A plain argument, which is what most formulas mention, is fetched by its position.
         plain = op.parameters[: len(op.parameters) - op.variadic]
-        self.fetches = [plain.index(n) if n in plain else self._fetcher(n) for n in self.names]
+        self.fetches: list[Any] = [
+            plain.index(n) if n in plain else self._fetcher(n) for n in self.names
+        ]
         self.saved_positions = op.positions(self.names, count)
         tensors = {*op.annotated("Array", "Index", "Mask"), *(op.outputs or ()), *op.extras}
         self.saves_tensors = not tensors.isdisjoint(self.names)
@@ -63,11 +66,11 @@ class Plan:
         outputs = op.outputs or ()
         if name in outputs:
             index = outputs.index(name)
-            return lambda args, results: Saved(results[index], index)
+            return lambda args, results: save(results[index], index)
         if name in op.extras:
             index = op.extras.index(name) - len(op.extras)
-            return lambda args, results: Saved(results[index])
-        read: Callable[[Any], Any] = Saved
+            return lambda args, results: save(results[index])
+        read: Callable[[Any], Any] = save
         if name not in op.parameters:
             name, _, detail = name.rpartition("_")
             read = _DETAILS[detail]
@@ -220,9 +223,9 @@ def track(op: type[Primitive], args: Sequence[Any], results: Sequence[Tensor]) -
         return
     saved = []
     for fetch in plan.fetches:
-        if isinstance(fetch, int):
+        if type(fetch) is int:
             arg = args[fetch]
-            saved.append(Saved(arg) if isinstance(arg, TensorBase) else arg)
+            saved.append(save(arg) if isinstance(arg, TensorBase) else arg)
         else:
             saved.append(fetch(args, results))
     node = _blank(PrimitiveNode)

@@ -4,15 +4,28 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tensorlab._base.bus import bus
+from tensorlab._base.dtypes import dtype
 from tensorlab._base.modes import modes
+from tensorlab._base.shapes import Shape
 from tensorlab._core import reporting
 from tensorlab._core.graph import edge_of, is_training_leaf, needs_grad, replace_history
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.primitive import Primitive
-from tensorlab._core.tensor_base import Geometry, alias, alias_as, geometry_of
+from tensorlab._core.tensor_base import (
+    Geometry,
+    Placement,
+    TensorBase,
+    alias,
+    alias_as,
+    alias_at,
+    geometry_of,
+    in_elements,
+    placed,
+)
 from tensorlab._core.tracking import track
 
 if TYPE_CHECKING:
@@ -23,7 +36,8 @@ class ViewPrimitive(Primitive):
     """An op that moves no data, so that every backend shares it and no kernel runs.
 
     `geometry(a, *constants)` takes the place of `rule` and `forward`. It turns the `Geometry` of
-    the input into that of the result, or a list of them, and must stay inside the storage.
+    the input into that of the result, or a list of them if `outputs` is None. It must stay inside
+    the storage, and depend on its arguments alone, since its answers are remembered.
     Gradients are written as for any primitive.
     """
 
@@ -95,24 +109,50 @@ class View:
                 modes.grad_enabled = enabled
 
 
+@lru_cache(maxsize=4096)  # A model asks for the same few views at every step.
+def _placement(
+    geometry: Callable[..., Geometry],
+    constants: tuple[Any, ...],
+    shape: Shape,
+    byte_strides: Shape,
+    offset: int,
+    element: dtype,
+) -> Placement:
+    source = Geometry(shape, in_elements(byte_strides, element.itemsize), offset, element)
+    return placed(geometry(source, *constants))
+
+
 def apply_view(op: type[ViewPrimitive], source: Tensor, *constants: Any) -> Any:
-    """Make a view, or a tuple of them if the op's geometry is a list."""
-    expect_tensor(source, op.name)
-    laid_out = op.geometry(geometry_of(source), *constants)
-    if type(laid_out) is Geometry:
-        results = [alias_as(source, laid_out)]
-        results[0]._view = View(source, op, constants, None)
-    else:
-        results = [alias_as(source, geometry) for geometry in laid_out]
-        for output, result in enumerate(results):
-            result._view = View(source, op, constants, output)
-    for result in results:
-        result._tracked = True  # Its base may come to need a gradient later.
+    """Make a view, or a tuple of them if the op has any number of outputs."""
+    if not isinstance(source, TensorBase):
+        expect_tensor(source, op.name)
+    if op.outputs is None:
+        return _several_views(op, source, constants)
+    data = source._data
+    where = _placement(
+        op.geometry, constants, data.shape, data.strides, source._offset, source._dtype
+    )
+    result = alias_at(source, where)
+    result._view = View(source, op, constants, None)
+    result._tracked = True  # Its base may come to need a gradient later.
+    if bus.active:
+        reporting.viewed(op.name, source, (result,))
+    if source._tracked and modes.grad_enabled:
+        track(op, (source, *constants), (result,))
+    return result
+
+
+def _several_views(
+    op: type[ViewPrimitive], source: Tensor, constants: tuple[Any, ...]
+) -> tuple[Tensor, ...]:
+    results = [alias_as(source, each) for each in op.geometry(geometry_of(source), *constants)]
+    for output, result in enumerate(results):
+        result._view, result._tracked = View(source, op, constants, output), True
     if bus.active:
         reporting.viewed(op.name, source, results)
     if source._tracked and modes.grad_enabled and results:
         track(op, (source, *constants), results)
-    return results[0] if type(laid_out) is Geometry else tuple(results)
+    return tuple(results)
 
 
 def become_view(tensor: Tensor, function: Callable[[Tensor], Tensor]) -> Tensor:

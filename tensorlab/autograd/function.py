@@ -12,7 +12,7 @@ from tensorlab._base.modes import modes
 from tensorlab._core.dispatch import count_write
 from tensorlab._core.grad_mode import no_grad
 from tensorlab._core.graph import Edge, Gradients, Node, announce, attach, edge_of, needs_grad
-from tensorlab._core.saved import Saved, already_freed
+from tensorlab._core.saved import Saved, already_freed, save
 from tensorlab._core.tensor_base import alias
 from tensorlab._core.tracking import output_specs, zero_filled
 from tensorlab._core.views import Returned, View
@@ -117,7 +117,7 @@ class FunctionCtx(Node):
                 _guard_alias(results[index], inputs)
             if dirty or not _among(output, inputs):
                 numbers[id(output)] = index
-        self._saved = [t if t is None else Saved(t, numbers.get(id(t))) for t in self._to_save]
+        self._saved = [t if t is None else save(t, numbers.get(id(t))) for t in self._to_save]
         announce(self, [each for each in results if isinstance(each, Tensor)])
         return results
 

@@ -11,6 +11,8 @@ from tensorlab._ops.pointwise.forms import (
     ORDERED_NUMBERS,
     Floating,
     conjugate,
+    evaluated,
+    gradients_take_arrays,
     no_slope,
     unary,
 )
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
 
 
+@gradients_take_arrays
 class Sigmoid(Floating):
     """Return `1 / (1 + exp(-input))`."""
 
@@ -28,7 +31,7 @@ class Sigmoid(Floating):
 
     @staticmethod
     def grad_a(grad: Tensor, result: Tensor) -> Tensor:
-        return pointwise(SigmoidBackward, grad, conjugate(result))
+        return evaluated(SigmoidBackward, grad, conjugate(result))
 
 
 sigmoid = unary(Sigmoid)
@@ -49,6 +52,7 @@ class SigmoidBackward(Pointwise):
         return grad * conjugate(incoming * (1 - 2 * y))
 
 
+@gradients_take_arrays
 class Tanh(Floating):
     """The hyperbolic tangent."""
 
@@ -58,7 +62,7 @@ class Tanh(Floating):
 
     @staticmethod
     def grad_a(grad: Tensor, result: Tensor) -> Tensor:
-        return pointwise(TanhBackward, grad, conjugate(result))
+        return evaluated(TanhBackward, grad, conjugate(result))
 
 
 tanh = unary(Tanh)
@@ -79,6 +83,7 @@ class TanhBackward(Pointwise):
         return grad * conjugate(-2 * incoming * y)
 
 
+@gradients_take_arrays
 class Relu(Pointwise):
     """Replace negative elements with zero."""
 
@@ -90,7 +95,7 @@ class Relu(Pointwise):
 
     @staticmethod
     def grad_a(grad: Tensor, result: Tensor) -> Tensor:
-        return pointwise(ReluBackward, grad, result)
+        return evaluated(ReluBackward, grad, result)
 
 
 relu = unary(Relu)

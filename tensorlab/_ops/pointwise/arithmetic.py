@@ -19,6 +19,7 @@ from tensorlab._ops.pointwise.forms import (
     binary,
     conjugate,
     constant,
+    gradients_take_arrays,
     scaled,
     times,
     unary,
@@ -40,6 +41,7 @@ def _checked_factor(op: str, factor: Any, *operands: Operand) -> Number:
     return factor
 
 
+@gradients_take_arrays
 class Add(Pointwise):
     @staticmethod
     def forward(xp: ArrayModule, a: Array, b: Array, alpha: Number) -> Array:
@@ -62,6 +64,7 @@ def add(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     return pointwise(Add, anchored(input, other, "add"), other, alpha)
 
 
+@gradients_take_arrays
 class Sub(Pointwise):
     @classmethod
     def rule(cls, *args: Any) -> Spec:
@@ -93,6 +96,7 @@ def sub(input: Operand, other: Operand, *, alpha: Number = 1) -> Tensor:
     return pointwise(Sub, anchored(input, other, "sub"), other, alpha)
 
 
+@gradients_take_arrays
 class Rsub(Sub):
     node_name = "RsubBackward1"
 
@@ -115,6 +119,7 @@ def rsub(input: Tensor, other: Operand, *, alpha: Number = 1) -> Tensor:
     return pointwise(Rsub, input, other, _checked_factor("rsub", alpha, input, other))
 
 
+@gradients_take_arrays
 class Neg(Pointwise):
     """Return `-input`."""
 
@@ -149,6 +154,7 @@ def positive(input: Tensor) -> Tensor:
     return input
 
 
+@gradients_take_arrays
 class Mul(Pointwise):
     """Return `input * other`."""
 
@@ -167,6 +173,7 @@ class Mul(Pointwise):
         return grad * conjugate(a)
 
 
+@gradients_take_arrays
 class Addcmul(Pointwise):
     accepts = NUMERIC
 
@@ -196,6 +203,7 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 
     return pointwise(Addcmul, input, tensor1, tensor2, value)
 
 
+@gradients_take_arrays
 class Addcdiv(Pointwise):
     @staticmethod
     def forward(xp: ArrayModule, a: Array, b: Array, c: Array, value: Number) -> Array:

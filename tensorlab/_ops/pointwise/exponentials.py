@@ -17,6 +17,7 @@ from tensorlab._ops.pointwise.forms import (
     binary,
     conjugate,
     constant,
+    gradients_take_arrays,
     unary,
 )
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 _LN2, _LN10 = math.log(2), math.log(10)
 
 
+@gradients_take_arrays
 class Exp(Floating):
     """The exponential."""
 
@@ -43,6 +45,7 @@ exp = unary(Exp)
 exp_ = in_place(exp, Exp)
 
 
+@gradients_take_arrays
 class Exp2(Floating):
     """Two to the power of each element."""
 
@@ -59,6 +62,7 @@ exp2 = unary(Exp2)
 exp2_ = in_place(exp2, Exp2)
 
 
+@gradients_take_arrays
 class Expm1(Floating):
     """Return `exp(input) - 1`, accurately near zero."""
 
@@ -75,6 +79,7 @@ expm1 = unary(Expm1)
 expm1_ = in_place(expm1, Expm1)
 
 
+@gradients_take_arrays
 class Log(Floating):
     """The natural logarithm."""
 
@@ -91,6 +96,7 @@ log = unary(Log)
 log_ = in_place(log, Log)
 
 
+@gradients_take_arrays
 class Log2(Floating):
     """The logarithm to base two."""
 
@@ -107,6 +113,7 @@ log2 = unary(Log2)
 log2_ = in_place(log2, Log2)
 
 
+@gradients_take_arrays
 class Log10(Floating):
     """The logarithm to base ten."""
 
@@ -123,6 +130,7 @@ log10 = unary(Log10)
 log10_ = in_place(log10, Log10)
 
 
+@gradients_take_arrays
 class Log1p(Floating):
     """Return `log(1 + input)`, accurately near zero."""
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from enum import Enum
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from tensorlab._backends.array_module import Array
+from tensorlab._backends.cpu import HOST
 from tensorlab._base.dtypes import COMPLEX, FLOATING, INTEGRAL
 from tensorlab._core.operands import Number, Operand, as_number, expect_tensor
 from tensorlab._core.pointwise import REAL, Pointwise, Promotion
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 
 Form: TypeAlias = Callable[..., "Tensor"]
+Op = TypeVar("Op", bound=Pointwise)
 
 NUMERIC = (INTEGRAL, FLOATING, COMPLEX)
 ORDERED_NUMBERS = (INTEGRAL, FLOATING)
@@ -116,6 +118,23 @@ def _published(function: Form, op: type[Pointwise]) -> Form:
 def constant(value: Any, op: str) -> Any:
     """A coefficient such as `alpha`, which PyTorch also takes as a tensor of one element."""
     return value.item() if isinstance(value, TensorBase) else as_number(value, op)
+
+
+def gradients_take_arrays(op: type[Op]) -> type[Op]:
+    """Promise that the gradient formulas mean the same for real NumPy arrays as for tensors.
+
+    They do if they use only `+ - * /`, `conjugate`, `times` and `evaluated`. The backward pass then
+    gives them the bare arrays of small tensors. A subclass does not inherit the promise.
+    """
+    op.takes_arrays = True
+    return op
+
+
+def evaluated(op: type[Pointwise], a: Any, *rest: Any) -> Any:
+    """A primitive of one or two operands, in a formula that may have been given arrays."""
+    if isinstance(a, TensorBase) or (rest and isinstance(rest[0], TensorBase)):
+        return op.call(a, *rest)
+    return op.forward(HOST.xp, a, *rest)
 
 
 def conjugate(value: Any) -> Any:

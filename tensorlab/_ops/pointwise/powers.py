@@ -16,6 +16,8 @@ from tensorlab._ops.pointwise.forms import (
     as_tensor_like,
     binary,
     conjugate,
+    evaluated,
+    gradients_take_arrays,
     is_exact,
     no_slope,
     unary,
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
 
 
+@gradients_take_arrays
 class Pow(Pointwise):
     """A tensor to the power of a number."""
 
@@ -44,7 +47,8 @@ class Pow(Pointwise):
     def grad_a(grad: Tensor, a: Tensor, exponent: Number) -> Tensor:
         if exponent == 0:
             return no_slope(grad)
-        return grad * conjugate((a if exponent == 2 else a ** (exponent - 1)) * exponent)
+        lowered = a if exponent == 2 else evaluated(Pow, a, exponent - 1)
+        return grad * conjugate(lowered * exponent)
 
 
 class PowTensor(Pointwise):
@@ -112,6 +116,7 @@ def square(input: Tensor) -> Tensor:
     return pointwise(Pow, input, 2)
 
 
+@gradients_take_arrays
 class Sqrt(Floating):
     """The square root."""
 
@@ -136,6 +141,7 @@ class Rsqrt(Floating):
         return -0.5 * grad * conjugate(result**3)
 
 
+@gradients_take_arrays
 class Hypot(Pointwise):
     """The hypotenuse of two legs, without overflow."""
 

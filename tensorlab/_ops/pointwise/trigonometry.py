@@ -13,6 +13,8 @@ from tensorlab._ops.pointwise.forms import (
     RealFloating,
     binary,
     conjugate,
+    evaluated,
+    gradients_take_arrays,
     unary,
 )
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
 
 
+@gradients_take_arrays
 class Sin(Floating):
     """The sine."""
 
@@ -29,13 +32,14 @@ class Sin(Floating):
 
     @staticmethod
     def grad_a(grad: Tensor, a: Tensor) -> Tensor:
-        return grad * conjugate(cos(a))
+        return grad * conjugate(evaluated(Cos, a))
 
 
 sin = unary(Sin)
 sin_ = in_place(sin, Sin)
 
 
+@gradients_take_arrays
 class Cos(Floating):
     """The cosine."""
 
@@ -45,13 +49,14 @@ class Cos(Floating):
 
     @staticmethod
     def grad_a(grad: Tensor, a: Tensor) -> Tensor:
-        return grad * -conjugate(sin(a))
+        return grad * -conjugate(evaluated(Sin, a))
 
 
 cos = unary(Cos)
 cos_ = in_place(cos, Cos)
 
 
+@gradients_take_arrays
 class Tan(Floating):
     """The tangent."""
 
@@ -100,6 +105,7 @@ acos = arccos = unary(Acos)
 acos_ = arccos_ = in_place(acos, Acos)
 
 
+@gradients_take_arrays
 class Atan(Floating):
     """The inverse tangent."""
 
@@ -164,6 +170,7 @@ asinh = arcsinh = unary(Asinh)
 asinh_ = arcsinh_ = in_place(asinh, Asinh)
 
 
+@gradients_take_arrays
 class Atanh(Floating):
     """The inverse hyperbolic tangent."""
 

@@ -1,0 +1,123 @@
+"""Holds the gradients that have reached each node, and knows which nodes have all of theirs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from heapq import heappush
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tensorlab._backends.array_module import Array
+from tensorlab._backends.cpu import HOST
+from tensorlab._base.dtypes import float32, float64
+from tensorlab._core.graph import Edge, Gradients, Node
+from tensorlab._core.tensor_base import adopt
+
+if TYPE_CHECKING:
+    from tensorlab._tensor import Tensor
+
+_FIRST = -(1 << 62)  # Leaves go first, so that a gradient is not held longer than it must be.
+BARE_DTYPES = {float32._numpy: float32, float64._numpy: float64}
+
+
+class Inbox:
+    """A node's gradients are in `arrived`, or in `bare` as one host array, and never in both."""
+
+    __slots__ = ("arrived", "bare", "ready", "waiting")
+
+    def __init__(self) -> None:
+        self.waiting: dict[Node, int] = {}  # How many edges have yet to deliver.
+        self.arrived: dict[Node, Gradients] = {}
+        self.bare: dict[Node, Array] = {}
+        self.ready: list[tuple[int, Node]] = []  # A heap, with the latest node on top.
+
+    def count_feeders(self, start: Node) -> None:
+        waiting, unvisited = self.waiting, [start]
+        while unvisited:
+            for edge in unvisited.pop()._edges:
+                if edge is not None:
+                    node = edge[0]
+                    if node in waiting:
+                        waiting[node] += 1
+                    else:
+                        waiting[node] = 1
+                        unvisited.append(node)
+
+    def deliver(
+        self, source: Node, edges: Sequence[Edge | None], results: Sequence[Tensor | None]
+    ) -> None:
+        arrived, bare, waiting = self.arrived, self.bare, self.waiting
+        index = -1
+        for edge in edges:
+            index += 1
+            if edge is None:
+                continue
+            node, output, shape, element, backend = edge
+            grad = results[index]
+            if grad is not None:
+                if (
+                    grad._data.shape != shape
+                    or grad._dtype is not element
+                    or grad._storage.backend is not backend
+                ):
+                    grad = _conform(source, index, edge, grad)
+                if bare and node in bare:
+                    arrived[node] = [as_tensor(bare.pop(node)) + grad]
+                elif node in arrived:
+                    slots = arrived[node]
+                    earlier = slots[output]
+                    slots[output] = grad if earlier is None else earlier + grad
+                elif node._output_count == 1:
+                    arrived[node] = [grad]
+                else:
+                    arrived[node] = slots = [None] * node._output_count
+                    slots[output] = grad
+            if waiting[node] > 1:
+                waiting[node] -= 1
+            else:
+                heappush(self.ready, ranked(node))
+
+    def clear(self) -> None:
+        self.arrived.clear()
+        self.bare.clear()
+
+
+def ranked(node: Node) -> tuple[int, Node]:
+    """A node's entry in `Inbox.ready`."""
+    return -node._sequence if node._edges else _FIRST - node._sequence, node
+
+
+def as_tensor(grad: Array) -> Tensor:
+    """A copy of a bare gradient, because several nodes may have been given the one array."""
+    return adopt(np.array(grad), BARE_DTYPES[grad.dtype], HOST)
+
+
+def conformed(
+    node: Node, edges: Sequence[Edge | None], results: Sequence[Tensor | None]
+) -> Gradients:
+    return [
+        None if edge is None or grad is None else _conform(node, index, edge, grad)
+        for index, (edge, grad) in enumerate(zip(edges, results, strict=True))
+    ]
+
+
+def _conform(source: Node, index: int, edge: Edge, grad: Tensor) -> Tensor:
+    """Undo broadcasting and promotion, and bring a 0-d CPU operand's gradient home."""
+    _, _, shape, element, backend = edge
+    given = grad._data.shape
+    problem = f"Function {source.name()} returned an invalid gradient at index {index}"
+    if given != shape:
+        trailing = zip(reversed(shape), reversed(given), strict=False)
+        if len(given) < len(shape) or any(want not in (1, got) for want, got in trailing):
+            raise RuntimeError(
+                f"{problem} - got {list(given)} but expected shape compatible with {list(shape)}"
+            )
+        grad = grad.sum_to_size(shape)
+    if grad._dtype is not element:
+        grad = (grad if element.is_complex or not grad._dtype.is_complex else grad.real).to(element)
+    if grad._storage.backend is not backend:
+        if shape:
+            raise RuntimeError(f"{problem} - expected device {backend.label}, got {grad.device}")
+        grad = grad.to(backend.device)
+    return grad

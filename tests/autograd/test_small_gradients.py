@@ -1,0 +1,141 @@
+"""The backward pass on bare arrays gives what the general one does, to the bit."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+
+import tensorlab
+from tensorlab import lab
+from tensorlab._core.pointwise import Pointwise
+from tensorlab._engine import on_arrays
+
+ONE = ["neg", "reciprocal", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt"]
+ONE += ["sin", "cos", "tan", "atan", "atanh", "sigmoid", "tanh", "relu", "square"]
+FORMS = {name: lambda a, b, name=name: getattr(a, name)() for name in ONE} | {
+    "add": lambda a, b: a + b,
+    "add with alpha": lambda a, b: a.add(b, alpha=0.3),
+    "sub": lambda a, b: a - b,
+    "rsub": lambda a, b: 0.7 - a,
+    "mul": lambda a, b: a * b,
+    "mul by itself": lambda a, b: a * a,
+    "mul by a number": lambda a, b: a * 0.1 + b * 3,
+    "div": lambda a, b: a / b,
+    "div of a number": lambda a, b: tensorlab_or_torch(a).div(0.3, b) + a / 7,
+    "pow": lambda a, b: a**3 + b**-0.5 + a**1.7 + b**1,
+    "pow of zero": lambda a, b: a**0,
+    "hypot": lambda a, b: a.hypot(b),
+    "addcmul": lambda a, b: a.addcmul(a, b, value=0.3),
+    "addcdiv": lambda a, b: b.addcdiv(a, b, value=0.3),
+}
+
+
+def tensorlab_or_torch(tensor):
+    return torch if isinstance(tensor, torch.Tensor) else tensorlab
+
+
+def gradients(library, program, values):
+    leaves = [library.tensor(each, requires_grad=True) for each in values]
+    (program(*leaves) * 1.1).sum().backward()
+    return [None if leaf.grad is None else leaf.grad.numpy() for leaf in leaves]
+
+
+def assert_paths_agree(program, values):
+    quick = gradients(tensorlab, program, values)
+    with lab.record():  # A watched pass takes the general path.
+        general = gradients(tensorlab, program, values)
+    for ours, watched, theirs in zip(
+        quick, general, gradients(torch, program, values), strict=True
+    ):
+        assert (ours is None) == (watched is None) == (theirs is None)
+        if ours is not None:
+            assert (ours.dtype, ours.tobytes()) == (watched.dtype, watched.tobytes())
+            np.testing.assert_allclose(ours, theirs, rtol=2e-4, atol=1e-5)
+
+
+def sample(shape, dtype, seed=0):
+    return np.random.default_rng(seed).uniform(0.1, 0.9, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_each_formula(name):
+    for shapes in [((37,), (37,)), ((), ()), ((3, 1), (5,)), ((4,), ()), ((0,), (0,))]:
+        for dtypes in ["ff", "dd", "fd"][: 2 if name.startswith("addc") else 3]:
+            values = [sample(*each) for each in zip(shapes, dtypes, (1, 2), strict=True)]
+            assert_paths_agree(FORMS[name], values)
+
+
+def test_the_formulas_cover_every_op_that_takes_arrays(monkeypatch):
+    def family(cls):
+        return {cls}.union(*map(family, cls.__subclasses__()))
+
+    ran, general = set(), on_arrays.PrimitiveNode._run
+    monkeypatch.setattr(
+        on_arrays.PrimitiveNode,
+        "_run",
+        lambda node, *args: ran.add(node._plan.op) or general(node, *args),
+    )
+    forms = [form for name, form in FORMS.items() if name != "pow of zero"]
+    promised = {op for op in family(Pointwise) if op.takes_arrays}
+    for form in forms:
+        gradients(tensorlab, form, [sample(3, "f")] * 2)
+    assert not ran & promised
+    with lab.record():
+        for form in forms:
+            gradients(tensorlab, form, [sample(3, "f")] * 2)
+    assert ran >= promised
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_graphs_that_mix_both_paths(seed):
+    steps = [
+        *(FORMS[name] for name in ("add", "sub", "mul", "tanh", "sigmoid", "sin", "neg")),
+        lambda a, b: a.flip(0),
+        lambda a, b: a * b.mean(),
+        lambda a, b: a.double() + b,
+        lambda a, b: a.t().contiguous().t() - b[0],
+        lambda a, b: sum(a.unbind()) * b,
+    ]
+
+    def program(*leaves):
+        rng, made = random.Random(seed), list(leaves)
+        for _ in range(25):
+            made.append(rng.choice(steps)(rng.choice(made), rng.choice(made[-4:])))
+        return sum(made[-6:])
+
+    assert_paths_agree(program, [sample((3, 4), "f", each) for each in range(3)])
+
+
+def test_leaves_that_get_one_gradient_do_not_share_it():
+    a, b = (tensorlab.ones(3, requires_grad=True) for _ in range(2))
+    seed = tensorlab.ones(3)
+    ((a + b) * 2).backward(seed)
+    (a + b).backward(seed)
+    a.grad.zero_()
+    assert (b.grad.tolist(), seed.tolist()) == ([3, 3, 3], [1, 1, 1])
+
+
+def test_hooks_and_targets_in_the_middle_of_a_chain():
+    a = tensorlab.ones(2, requires_grad=True)
+    middle = a * 2
+    end = (middle * 3 * 5).sum()
+    found = tensorlab.autograd.grad(end, [middle, a], retain_graph=True)
+    assert [each.tolist() for each in found] == [[15, 15], [30, 30]]
+    middle.register_hook(lambda grad: grad + 1)
+    end.backward()
+    assert a.grad.tolist() == [32, 32]
+
+
+def test_errors_are_those_of_the_general_path():
+    a = tensorlab.ones(2, requires_grad=True)
+    kept = a.exp()
+    end = (kept * 2).sum()
+    end.backward()
+    with pytest.raises(RuntimeError, match="a second time"):
+        end.backward()
+    kept = a.exp()
+    end = (kept * 2).sum()
+    kept.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        end.backward()
