@@ -216,7 +216,7 @@ def run_kernel(op: type[Primitive], backend: Backend, arrays: list[Any]) -> Any:
     if op.widens:
         written = op.written_positions(len(arrays)) if op.mutates else ()
         for position, array in enumerate(arrays):
-            is_narrow = getattr(array, "itemsize", 0) == 2 and is_half(array.dtype)
+            is_narrow = hasattr(array, "astype") and array.itemsize == 2 and is_half(array.dtype)
             if is_narrow and position not in written:
                 arrays[position] = array.astype(np.float32)
     return op.forward(backend.xp, *arrays)
