@@ -9,23 +9,23 @@ from collections.abc import Sequence
 
 from tensorlab import __version__
 
+# Each is imported only for its own command.
+_MODULES = {"lab": "notebooks", "run": "ranks", "plan": "scripts", "doctor": "doctor"}
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
     arguments = sys.argv[1:] if arguments is None else arguments
-    parser = _parser(arguments[0] if arguments else "")
+    parser = _parser()
     options, unknown = parser.parse_known_args(arguments or ["--help"])
     if options.command == "lab":
         options.jupyter_options = unknown
     elif unknown:
         parser.error(f"unrecognized arguments: {' '.join(unknown)}")
-    if options.command == "doctor":
-        return importlib.import_module("tensorlab._cli.doctor").run(options)
-    module = {"lab": "notebooks", "run": "ranks", "plan": "scripts"}[options.command]
-    return importlib.import_module(f"tensorlab._cli.{module}").main(options)
+    return importlib.import_module(f"tensorlab._cli.{_MODULES[options.command]}").main(options)
 
 
-def _parser(chosen: str) -> argparse.ArgumentParser:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "tensorlab", description="See where tensors live, what they cost and what went wrong."
     )
@@ -75,9 +75,17 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
         each.add_argument("--save", metavar="FILE", help="store the recording, for lab.load")
         each.add_argument("--trace", metavar="FILE", help="write a trace for Perfetto")
         each.add_argument(
+            "--full-traceback", action="store_true", help="keep tensorlab's frames in a traceback"
+        )
+        each.add_argument(
             "script", nargs=argparse.PARSER, help="a Python file, and then its own arguments"
         )
     doctor = command("doctor", "say what is installed and which GPUs work")
-    if chosen == "doctor":
-        importlib.import_module("tensorlab._cli.doctor").add_arguments(doctor)
+    doctor.add_argument(
+        "--calibrate",
+        nargs="?",
+        const="",
+        metavar="FILE",
+        help="measure the first real GPU and write its profile (default: NAME-OF-CARD.json)",
+    )
     return parser

@@ -5,7 +5,7 @@ from __future__ import annotations
 import platform
 import re
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
@@ -36,17 +36,7 @@ _PACKAGES = {
 }
 
 
-def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--calibrate",
-        nargs="?",
-        const="",
-        metavar="FILE",
-        help="measure the first real GPU and write its profile (default: NAME-OF-CARD.json)",
-    )
-
-
-def run(options: Namespace) -> int:
+def main(options: Namespace) -> int:
     """Print the report. The status is 1 if a self-test or the calibration fails."""
     _print_installation()
     try:

@@ -20,9 +20,10 @@ from tensorlab._backends import registry
 from tensorlab._base.files import replacing
 from tensorlab._base.ranks import adopt_rank
 from tensorlab._cli import scripts
+from tensorlab._cli.messages import refuse, say
+from tensorlab._cli.outputs import WRITERS, outputs_of, write_outputs
 
-MOST_RANKS = 256
-_FILES = ("json", "html", "save", "trace")
+_MOST_RANKS = 256
 _GRACE_SECONDS = 3.0
 _POLL_SECONDS = 0.02
 
@@ -31,13 +32,11 @@ def main(options: argparse.Namespace) -> int:
     rank = adopt_rank()
     if options.nproc is not None:
         if rank is not None and os.environ["WORLD_SIZE"] != "1":
-            scripts.refuse(
-                "a launcher has already started this as one of several ranks; drop --nproc"
-            )
+            refuse("a launcher has already started this as one of several ranks; drop --nproc")
         return _launch(options)
     if rank is None or os.environ["WORLD_SIZE"] == "1":
         return scripts.main(options)
-    for kind in _FILES:  # Under the cluster's own launcher, each rank writes its own files.
+    for kind in WRITERS:  # Under the cluster's own launcher, each rank writes its own files.
         if (given := getattr(options, kind)) is not None:
             setattr(options, kind, str(Path(given).with_suffix(f".rank{rank}{Path(given).suffix}")))
     return _run_rank(options, rank)
@@ -46,26 +45,26 @@ def main(options: argparse.Namespace) -> int:
 def _run_rank(options: argparse.Namespace, rank: int) -> int:
     status = scripts.main(options)
     if status:
-        if not getattr(options, "quiet", False):
-            scripts.say(f"rank {rank} failed with status {status}")
+        if not options.quiet:
+            say(f"rank {rank} failed with status {status}")
         os._exit(status)  # An orderly exit would wait for ranks that are waiting for this one.
     return status
 
 
 def _launch(options: argparse.Namespace) -> int:
     count = options.nproc
-    if not 1 <= count <= MOST_RANKS:
-        scripts.refuse(f"--nproc must be between 1 and {MOST_RANKS}, not {count}")
+    if not 1 <= count <= _MOST_RANKS:
+        refuse(f"--nproc must be between 1 and {_MOST_RANKS}, not {count}")
     if options.engine != "tensorlab":
-        scripts.refuse("--nproc starts MPI ranks, which real PyTorch cannot join; use torchrun")
-    outputs = scripts.outputs_of(options, scripts.Script(options.script))
+        refuse("--nproc starts MPI ranks, which real PyTorch cannot join; use torchrun")
+    outputs = outputs_of(options, scripts.Script(options.script).path)
     folders = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", "")])
     mpiexec = shutil.which("mpiexec", path=folders)
     if mpiexec is None:
-        scripts.refuse('--nproc needs the mpi extra: in a checkout, run `pip install ".[mpi]"`')
+        refuse('--nproc needs the mpi extra: in a checkout, run `pip install ".[mpi]"`')
     if not (options.simulate or os.environ.get("TENSORLAB_SIMULATE") or registry.gpus()):
         options.simulate = f"{max(count, 2)}xT4"
-        scripts.say(f"found no GPU, so {options.simulate} is simulated; --simulate chooses others")
+        say(f"found no GPU, so {options.simulate} is simulated; --simulate chooses others")
     environment = {"OMP_NUM_THREADS": "1", **os.environ, "LOCAL_WORLD_SIZE": str(count)}
     environment.setdefault("PYTHONUNBUFFERED", "1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -85,10 +84,10 @@ def _launch(options: argparse.Namespace) -> int:
         written = True
         if recordings := sorted(folder.glob("*.recording")):
             run = lab.load(*recordings)
-            written = scripts.write_outputs(run, outputs)
-            scripts.say(repr(run))
+            written = write_outputs(run, outputs)
+            say(repr(run))
     if verdict:
-        scripts.say(verdict)
+        say(verdict)
     return status or int(not written)
 
 
@@ -133,7 +132,7 @@ def _keep(folder: Path) -> int:
     if (child := os.fork()) == 0:
         os.setpgid(0, 0)
         vars(options).update(
-            dict.fromkeys(_FILES), save=str(folder / f"{rank}.recording"), quiet=True
+            dict.fromkeys(WRITERS), save=str(folder / f"{rank}.recording"), quiet=True
         )
         return _run_rank(options, rank)
 

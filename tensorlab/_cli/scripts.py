@@ -4,43 +4,28 @@ from __future__ import annotations
 
 import argparse
 import builtins
-import json
+import codecs
 import os
 import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 from tensorlab._backends import registry
-from tensorlab._base.files import replacing
 from tensorlab._base.sites import is_users_file
-from tensorlab._cli import aliases
+from tensorlab._cli import aliases, tracebacks
+from tensorlab._cli.messages import refuse, say
+from tensorlab._cli.outputs import outputs_of, write_outputs
 from tensorlab.lab import _text
 from tensorlab.lab._plan import Planner
 from tensorlab.lab._run import Run
 from tensorlab.lab._watcher import Watcher
 from tensorlab.lab.sources import source_named
 from tensorlab.lab.sources._names import Namespace, locals_of
-
-_USAGE_ERROR = 2
-
-
-def _write_summary(run: Run, path: Path) -> None:
-    with replacing(path) as file:
-        file.write(json.dumps(run.summary(), indent=2).encode() + b"\n")
-
-
-_WRITERS: dict[str, Callable[[Run, Path], None]] = {
-    "json": _write_summary,
-    "save": Run.save,
-    "trace": Run.to_trace,
-    "html": Run.to_html,
-}
 
 
 class Script:
@@ -50,19 +35,26 @@ class Script:
         self.command = command[1:] if command[0] == "--" and command[1:] else command
         self.path = os.path.abspath(self.command[0])
         self.error: BaseException | None = None
+        self.compiles = False
         self._module = ModuleType("__main__")
         vars(self._module).update(__file__=self.path, __builtins__=builtins, __cached__=None)
         try:
             self._source = Path(self.path).read_bytes()
         except OSError as error:
             refuse(f"cannot open {self.command[0]}: {error.strerror}")
+        if self.path.endswith(".ipynb"):
+            refuse(f"{self.command[0]} is a notebook; put `%load_ext tensorlab` in its first cell")
+        if self._source.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            refuse(f"{self.command[0]} is in UTF-16, which Python cannot run; save it as UTF-8")
 
     def run(self) -> None:
         sys.argv = list(self.command)
         sys.path.insert(0, os.path.dirname(os.path.realpath(self.path)))
         sys.modules["__main__"] = self._module
         try:
-            exec(compile(self._source, self.path, "exec", dont_inherit=True), vars(self._module))
+            code = compile(self._source, self.path, "exec", dont_inherit=True)
+            self.compiles = True
+            exec(code, vars(self._module))
         except BaseException as error:
             self.error = error
             raise
@@ -75,7 +67,7 @@ class Script:
 
 def main(options: argparse.Namespace) -> int:
     script = Script(options.script)
-    outputs = outputs_of(options, script)
+    outputs = outputs_of(options, script.path)
     process = os.getpid()
     with ExitStack() as undo:
         try:
@@ -99,50 +91,19 @@ def main(options: argparse.Namespace) -> int:
         try:
             planner.run(script.run) if planner else script.run()
             status = 0
-            if sum(not thread.daemon for thread in threading.enumerate()) > 1:
-                vars(threading)[
-                    "_shutdown"
-                ]()  # As Python does at exit; a pool's `join` would hang.
+            _wait_for_threads()
         except BaseException as error:
-            status = _status_of(error, script, options.engine)
+            status = _status_of(error, script, options)
         if os.getpid() != process:  # The script forked, and the parent reports.
             return status
     with suppress(OSError, ValueError):
         sys.stdout.flush()
     written = write_outputs(Run(watcher), outputs)
     with watcher.reading() as state:
-        if not options.quiet:
+        if script.compiles and not options.quiet:
             say(_text.render(state) if planner is None else _text.plan(state))
         fits = state.plan is None or state.plan.fits is True
     return status or (0 if written and fits else 1)
-
-
-def say(text: str) -> None:
-    """To the real stderr, whatever the script has done to `sys.stderr`."""
-    with suppress(OSError, ValueError):
-        print(f"tensorlab: {text}", file=sys.__stderr__, flush=True)
-
-
-def refuse(reason: str) -> NoReturn:
-    say(reason)
-    sys.exit(_USAGE_ERROR)
-
-
-def outputs_of(options: argparse.Namespace, script: Script) -> dict[str, Path]:
-    """Checked before the script spends its time, and fixed before it can change directory."""
-    outputs: dict[str, Path] = {}
-    for kind in _WRITERS:
-        if (given := getattr(options, kind)) is None:
-            continue
-        path = Path(given).expanduser().resolve()
-        if path.is_dir():
-            refuse(f"--{kind} needs a file, and {given!r} is a folder")
-        if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-            refuse(f"--{kind} {given}: {path.parent} is not a folder that can be written to")
-        if path == Path(script.path).resolve() or path in outputs.values():
-            refuse(f"--{kind} {given} would overwrite the script or another output")
-        outputs[kind] = path
-    return outputs
 
 
 def _choose_gpus(options: argparse.Namespace, undo: ExitStack) -> None:
@@ -156,7 +117,13 @@ def _choose_gpus(options: argparse.Namespace, undo: ExitStack) -> None:
         os.environ["TENSORLAB_SIMULATE"] = spec  # For workers.
 
 
-def _status_of(error: BaseException, script: Script, engine: str) -> int:
+def _wait_for_threads() -> None:
+    """As Python does at exit. To `join` them would hang on an idle pool's."""
+    if sum(not thread.daemon for thread in threading.enumerate()) > 1:
+        vars(threading)["_shutdown"]()
+
+
+def _status_of(error: BaseException, script: Script, options: argparse.Namespace) -> int:
     """Report an error that ended the script, as Python would."""
     if isinstance(error, SystemExit):
         code: Any = error.code
@@ -164,24 +131,11 @@ def _status_of(error: BaseException, script: Script, engine: str) -> int:
             return code or 0
         print(code, file=sys.stderr)
         return 1
-    frames = error.__traceback__
-    while frames is not None and frames.tb_frame.f_code.co_filename != script.path:
-        frames = frames.tb_next
-    if frames is not None or error is script.error:
-        error = error.with_traceback(frames)
+    if error is script.error:
+        tracebacks.start_at(error, script.path)
+        if not options.full_traceback:
+            tracebacks.hide_our_frames(error)
     sys.excepthook(type(error), error, error.__traceback__)
-    if engine == "tensorlab" and (lacking := aliases.what_is_lacking(error)):
+    if options.engine == "tensorlab" and (lacking := aliases.what_is_lacking(error)):
         say(f"{lacking} is not part of tensorlab. {aliases.WAY_OUT}")
     return 128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
-
-
-def write_outputs(run: Run, outputs: dict[str, Path]) -> bool:
-    """One file that fails does not cost the others."""
-    failures = 0
-    for kind, path in outputs.items():
-        try:
-            _WRITERS[kind](run, path)
-        except (OSError, RuntimeError) as error:
-            say(f"could not write {path}: {error}")
-            failures += 1
-    return not failures

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -82,6 +83,13 @@ def test_files_are_written_however_a_script_ends(command, tmp_path, ending, stat
     assert json.loads((tmp_path / "s.json").read_text())["tensors"][0]["name"] == "x"
 
 
+@pytest.mark.parametrize("options", [[], ["--full-traceback"]])
+def test_a_traceback_has_our_frames_only_if_asked(command, options):
+    done = command("import torch\ntorch.nn.Linear(2, 2)(torch.ones(3))\n", *options)
+    files = re.findall(r'File ".*/(.*)", line', done.stderr)
+    assert files[0] == "train.py" and (len(files) > 1) == bool(options)
+
+
 def test_a_model_in_a_function_is_listed_beside_global_data(command, tmp_path):
     source = """import torch
 data = torch.ones(4, 2)
@@ -105,6 +113,17 @@ def test_the_bare_command_helps(arguments, said, capsys):
 def test_a_script_is_decoded_as_python_would(command):
     done = command(b"# coding: latin-1\r\nprint(ascii('\xe9'))\r\n")
     assert done.stdout == "'\\xe9'\n"
+
+
+def test_a_syntax_error_is_the_last_word(command):
+    done = command("x = 1\nx +\n")
+    assert done.returncode == 1 and "Traceback" not in done.stderr
+    assert done.stderr.endswith("SyntaxError: invalid syntax\n")
+
+
+def test_a_script_in_utf16_is_refused_with_the_way_out(command):
+    done = command("print('ran')".encode("utf-16"))
+    assert done.returncode == 2 and "save it as UTF-8" in done.stderr
 
 
 @pytest.mark.parametrize(
