@@ -78,6 +78,12 @@ def origin_of(storage: Storage) -> Origin | None:
     return Origin(note.op or "empty", note.site, storage.backend.label, note.moved_from)
 
 
+def shortened(origin: Origin) -> Origin:
+    """Its birth and its last move, so that a tensor that goes to and fro keeps no long chain."""
+    earlier = origin.moved_from
+    return origin._replace(moved_from=earlier.moved_from or earlier) if earlier else origin
+
+
 def contents_of(tensor: Tensor) -> Contents:
     """What a tensor holds, looking through conversions, such as the one that stages a copy."""
     storage, data = tensor._storage, tensor._data

@@ -17,7 +17,7 @@ from tensorlab._base.events import Kernel, Operand, Origin, Write
 from tensorlab._base.sites import UNKNOWN, Site, is_users_file, user_call, user_site
 from tensorlab._base.spans import Span
 from tensorlab._core import reporting as native
-from tensorlab._core.notes import Contents, next_id
+from tensorlab._core.notes import Contents, next_id, shortened
 from tensorlab.lab.sources._torch import probes
 from tensorlab.lab.sources._torch.operators import Operator
 from tensorlab.lab.sources._torch.state import listeners, process, thread
@@ -220,7 +220,7 @@ def transfer(
             probes.mark_added_axis(name, (source,), target)
     if blocks:  # For the wait that follows, which the cards report.
         bulk = call.wholesale or (held.note.role is not None and source.numel() > 1)
-        native._thread.copy = held.on_gpu, bulk
+        native.expect_wait(held.on_gpu, bulk)
     listeners.emit(event)
     if process.value_checks and target is not None:
         probes.check_values(name, (source,), [target], site, forward)
@@ -228,12 +228,12 @@ def transfer(
 
 def _note_move(copy: Held, origin: Origin) -> None:
     if (origin.op, origin.site, origin.moved_from) != (copy.note.op, copy.note.site, None):
-        copy.note.moved_from = native._shortened(origin)
+        copy.note.moved_from = shortened(origin)
 
 
 def real_sync(name: str, device: str, span: Span | None) -> None:
     """The host waited for a real GPU."""
-    (reads, bulk), native._thread.copy = native._thread.copy or ("sync" not in name, False), None
+    reads, bulk = native.wait_traits(name)
     listeners.emit(events.Sync(name, device, sites()[0], get_ident(), span, reads, bulk))
 
 

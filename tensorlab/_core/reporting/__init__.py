@@ -1,0 +1,62 @@
+"""Turns what the engine does into events. Callers test `bus.active` first."""
+
+from tensorlab._core.reporting.backward import (
+    backward_ended,
+    backward_started,
+    collect_norms,
+    gradient_accumulated,
+    gradient_cleared,
+    node_released,
+    node_run,
+    sampler,
+)
+from tensorlab._core.reporting.context import forget_calls, wishes
+from tensorlab._core.reporting.copies import converted, expect_wait, sync, transfer, wait_traits
+from tensorlab._core.reporting.failures import failed
+from tensorlab._core.reporting.kernels import kernel, loss_broadcast, made, viewed, write
+from tensorlab._core.reporting.memory import allocated, allocation_of, follow_cards, freed
+from tensorlab._core.reporting.modules import (
+    data_assigned,
+    module_entered,
+    module_left,
+    module_moved,
+)
+from tensorlab._core.reporting.nodes import bury_nodes, graph_cut, node_made
+from tensorlab._core.reporting.optimizers import optimizer_step_ended, optimizer_step_started
+
+__all__ = [
+    "allocated",
+    "allocation_of",
+    "backward_ended",
+    "backward_started",
+    "bury_nodes",
+    "collect_norms",
+    "converted",
+    "data_assigned",
+    "expect_wait",
+    "failed",
+    "follow_cards",
+    "forget_calls",
+    "freed",
+    "gradient_accumulated",
+    "gradient_cleared",
+    "graph_cut",
+    "kernel",
+    "loss_broadcast",
+    "made",
+    "module_entered",
+    "module_left",
+    "module_moved",
+    "node_made",
+    "node_released",
+    "node_run",
+    "optimizer_step_ended",
+    "optimizer_step_started",
+    "sampler",
+    "sync",
+    "transfer",
+    "viewed",
+    "wait_traits",
+    "wishes",
+    "write",
+]
