@@ -13,6 +13,7 @@ from tensorlab._backends.cpu import HOST
 from tensorlab._base.dtypes import float32, float64
 from tensorlab._core.graph import Edge, Gradients, Node
 from tensorlab._core.tensor_base import adopt
+from tensorlab._ops.shape.reshaping import stretched_dims, summed_to
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -106,18 +107,21 @@ def _conform(source: Node, index: int, edge: Edge, grad: Tensor) -> Tensor:
     """Undo broadcasting and promotion, and bring a 0-d CPU operand's gradient home."""
     _, _, shape, element, backend = edge
     given = grad._data.shape
-    problem = f"Function {source.name()} returned an invalid gradient at index {index}"
     if given != shape:
-        trailing = zip(reversed(shape), reversed(given), strict=False)
-        if len(given) < len(shape) or any(want not in (1, got) for want, got in trailing):
-            raise RuntimeError(
-                f"{problem} - got {list(given)} but expected shape compatible with {list(shape)}"
-            )
-        grad = grad.sum_to_size(shape)
+        if stretched_dims(shape, given) is None:
+            problem = f"got {list(given)} but expected shape compatible with {list(shape)}"
+            raise _invalid(source, index, problem)
+        grad = summed_to(grad, shape)
     if grad._dtype is not element:
         grad = (grad if element.is_complex or not grad._dtype.is_complex else grad.real).to(element)
     if grad._storage.backend is not backend:
         if shape:
-            raise RuntimeError(f"{problem} - expected device {backend.label}, got {grad.device}")
+            raise _invalid(source, index, f"expected device {backend.label}, got {grad.device}")
         grad = grad.to(backend.device)
     return grad
+
+
+def _invalid(source: Node, index: int, problem: str) -> RuntimeError:
+    return RuntimeError(
+        f"Function {source.name()} returned an invalid gradient at index {index} - {problem}"
+    )

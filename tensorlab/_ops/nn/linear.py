@@ -6,7 +6,11 @@ import math
 from typing import TYPE_CHECKING
 
 from tensorlab._core.composites import cast_whole
+from tensorlab._core.dispatch import apply
+from tensorlab._core.views import apply_view
+from tensorlab._ops.linalg.products import Addmm
 from tensorlab._ops.nn.checks import shape_of
+from tensorlab._ops.shape.reshaping import View
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -26,9 +30,10 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if len(shape_of(bias, "linear", "bias")) > 1 or len(weight_shape) == 1:
         return input.matmul(weight.t()) + bias
     if len(shape) == 2:
-        return bias.addmm(input, weight.t())
+        return apply(Addmm, bias, input, weight.t(), 1, 1)
     rows = input.reshape(math.prod(shape[:-1]), shape[-1])
-    return bias.addmm(rows, weight.t()).view(*shape[:-1], weight_shape[0])
+    product = apply(Addmm, bias, rows, weight.t(), 1, 1)
+    return apply_view(View, product, (*shape[:-1], weight_shape[0]))
 
 
 @cast_whole

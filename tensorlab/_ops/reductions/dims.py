@@ -48,6 +48,7 @@ def reduced_dims(input: Tensor, dim: Dims, op: str) -> Shape:
     return tuple(sorted(dims) if dims and ndim else range(ndim))
 
 
+@functools.lru_cache(1024)
 def reduced_shape(shape: Shape, dims: Shape, keepdim: bool) -> Shape:
     if keepdim:
         return tuple([1 if dim in dims else size for dim, size in enumerate(shape)])

@@ -240,16 +240,29 @@ def broadcast_tensors(*tensors: Any) -> tuple[Tensor, ...]:
     return tuple(each if each._data.shape == shape else expand(each, shape) for each in listed)
 
 
-def sum_to_size(input: Tensor, *sizes: Ints, size: Ints | None = None) -> Tensor:
-    """Sum over what broadcasting a tensor of the given shape would have repeated."""
-    wanted, shape = as_ints(sizes or size), input._data.shape
-    added = len(shape) - len(wanted)
-    if added < 0 or any(n not in (1, m) for n, m in zip(wanted, shape[added:], strict=True)):
-        raise RuntimeError(f"sum_to_size: {list(wanted)} is not expandable to size {list(shape)}")
-    dims = [d for d in range(len(shape)) if d < added or shape[d] != wanted[d - added]]
+@functools.lru_cache(_REMEMBERED)
+def stretched_dims(shape: Shape, stretched: Shape) -> Shape | None:
+    """Along which dimensions one shape broadcasts to another; None if it cannot."""
+    added = len(stretched) - len(shape)
+    if added < 0 or any(n not in (1, m) for n, m in zip(shape, stretched[added:], strict=True)):
+        return None
+    return tuple([d for d, size in enumerate(stretched) if d < added or size != shape[d - added]])
+
+
+def summed_to(input: Tensor, shape: Shape) -> Tensor:
+    dims, added = stretched_dims(shape, input._data.shape), input._data.ndim - len(shape)
+    if dims is None:
+        raise RuntimeError(
+            f"sum_to_size: {list(shape)} is not expandable to size {list(input._data.shape)}"
+        )
     if not dims:
-        return input if wanted else input.sum()
+        return input if shape else input.sum()
     if len(dims) == added:
         return input.sum(dims)
     summed = input.sum(dims, keepdim=True)
-    return view(summed, wanted) if added else summed
+    return view(summed, shape) if added else summed
+
+
+def sum_to_size(input: Tensor, *sizes: Ints, size: Ints | None = None) -> Tensor:
+    """Sum over what broadcasting a tensor of the given shape would have repeated."""
+    return summed_to(input, as_ints(sizes or size))
