@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tensorlab._core.storage import Entry, Storage
     from tensorlab._tensor import Tensor
 
-_CHECKSUM_BYTES = 1 << 22
+CHECKSUM_BYTES = 1 << 22
 
 next_id = itertools.count(1).__next__
 _new_tuple = tuple.__new__  # Skips the Python code of a NamedTuple's constructor.
@@ -78,18 +78,12 @@ def origin_of(storage: Storage) -> Origin | None:
     return Origin(note.op or "empty", note.site, storage.backend.label, note.moved_from)
 
 
-def shortened(origin: Origin) -> Origin:
-    """Its birth and its last move, so that a tensor that goes to and fro keeps no long chain."""
-    earlier = origin.moved_from
-    return origin._replace(moved_from=earlier.moved_from or earlier) if earlier else origin
-
-
 def contents_of(tensor: Tensor) -> Contents:
     """What a tensor holds, looking through conversions, such as the one that stages a copy."""
     storage, data = tensor._storage, tensor._data
     note, region = note_on(storage), (tensor._offset, *data.shape, *data.strides)
     if storage.exposed:  # Writes from NumPy leave no trace but the bytes.
-        readable = isinstance(data, np.ndarray) and data.nbytes <= _CHECKSUM_BYTES
+        readable = isinstance(data, np.ndarray) and data.nbytes <= CHECKSUM_BYTES
         region += (zlib.crc32(data.tobytes()) if readable else next_id(),)
     elif note.converts is not None and not note.writes and data.nbytes == storage.nbytes:
         return note.converts

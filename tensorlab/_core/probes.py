@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import cmath
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,17 +10,12 @@ from tensorlab._backends.hollow import Hollow
 from tensorlab._base.dtypes import FLOATING, float16
 from tensorlab._base.events import NonFinite
 from tensorlab._base.sites import Site
+from tensorlab._core import any_engine
 from tensorlab._core.notes import note_on
 
 if TYPE_CHECKING:
     from tensorlab._core.graph import Node
     from tensorlab._tensor import Tensor
-
-_ADDS_AXIS = frozenset({"unsqueeze", "view", "reshape", "unsafe_view", "expand", "as_strided"})
-_REDUCES = frozenset(
-    {"sum", "mean", "prod", "amax", "amin", "max", "min", "var", "std", "norm", "logsumexp"}
-)
-_ANCESTRY_DEPTH = 4
 
 
 def is_tensor(value: Any) -> bool:
@@ -61,9 +55,8 @@ def non_finite(
         if value := worst_value(result):
             tensors = [arg for arg in args if is_tensor(arg)]
             inputs = tuple(note_on(each._storage).id for each in tensors if worst_value(each))
-            given = any(isinstance(arg, float) and not math.isfinite(arg) for arg in args)
             storage, half = note_on(result._storage).id, result._dtype is float16
-            intended = given or not tensors
+            intended = any_engine.gives_non_finite(args) or not tensors
             found.append(NonFinite(op, value, storage, inputs, site, forward, intended, half))
     return found
 
@@ -74,7 +67,7 @@ def mark_added_axis(op: str, args: Sequence[Any], result: Tensor) -> None:
     shape = result._data.shape
     if not tensors:
         return
-    if op in _ADDS_AXIS or not _REDUCES.isdisjoint(op.split("_")):
+    if any_engine.can_add_axis(op):
         asked = tensors[0]._data.shape[-1:] != (1,) or _has_added_axis(tensors[0])
     else:  # It survives arithmetic, but not a model's weights.
         asked = not any(each._leaf for each in tensors) and any(
@@ -88,15 +81,9 @@ def _has_added_axis(tensor: Tensor) -> bool:
     return "_added_axis" in vars(tensor)
 
 
-def column_meets_row(column: Tensor, row: Tensor) -> bool:
-    """Whether the shapes are `(..., n, 1)` and `(..., n)`."""
-    shape = column._data.shape
-    return shape == (*row._data.shape, 1) and len(shape) > 1 and shape[-2] > 1
-
-
 def silently_broadcast(column: Tensor, row: Tensor) -> bool:
     """Whether they meet with no sign that every pair was wanted."""
-    if not column_meets_row(column, row):
+    if not any_engine.column_meets_row(column._data.shape, row._data.shape):
         return False
     if _has_added_axis(column) or column._storage is row._storage:
         return False
@@ -104,12 +91,10 @@ def silently_broadcast(column: Tensor, row: Tensor) -> bool:
 
 
 def _ancestors(tensor: Tensor) -> set[Node]:
-    """The nearest nodes behind a tensor, as far as ops with a single input lead."""
-    found: set[Node] = set()
     node: Node | None = tensor._leaf.accumulator() if tensor._leaf else None
     node = tensor._edge[0] if tensor._edge else node
-    while node and len(found) < _ANCESTRY_DEPTH:
-        found.add(node)
-        inputs = [edge[0] for edge in node._edges if edge is not None]
-        node = inputs[0] if len(inputs) == 1 and "mm" not in node.name().lower() else None
-    return found
+    return set(any_engine.nearest_nodes(node, _inputs_of)) if node else set()
+
+
+def _inputs_of(node: Node) -> list[Node]:
+    return [edge[0] for edge in node._edges if edge is not None]

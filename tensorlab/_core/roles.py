@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -47,12 +47,12 @@ def _parts(module: Any) -> Iterator[tuple[str, Any]]:
                 found.append((f"{path}.{name}" if path else name, child))
 
 
-def survey(module: Any) -> dict[int, str]:
+def survey(module: Any, mark: Callable[[Any, Role], None] = take_role) -> dict[int, str]:
     """Mark a model's parameters as such, and return its parts' paths by `id`."""
     paths = {}
     for path, part in _parts(module):
         paths[id(part)] = path
         for parameter in part._parameters.values():
             if parameter is not None:
-                take_role(parameter, "parameter")
+                mark(parameter, "parameter")
     return paths

@@ -11,7 +11,7 @@ from tensorlab._core.reporting.backward import (
     sampler,
 )
 from tensorlab._core.reporting.context import forget_calls, wishes
-from tensorlab._core.reporting.copies import converted, expect_wait, sync, transfer, wait_traits
+from tensorlab._core.reporting.copies import converted, sync, transfer
 from tensorlab._core.reporting.failures import failed
 from tensorlab._core.reporting.kernels import kernel, loss_broadcast, made, viewed, write
 from tensorlab._core.reporting.memory import allocated, allocation_of, follow_cards, freed
@@ -33,7 +33,6 @@ __all__ = [
     "collect_norms",
     "converted",
     "data_assigned",
-    "expect_wait",
     "failed",
     "follow_cards",
     "forget_calls",
@@ -56,7 +55,6 @@ __all__ = [
     "sync",
     "transfer",
     "viewed",
-    "wait_traits",
     "wishes",
     "write",
 ]

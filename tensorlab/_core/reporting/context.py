@@ -6,13 +6,7 @@ import threading
 
 from tensorlab._base.events import Scope
 from tensorlab._base.sites import UNKNOWN, Site
-
-
-class Wishes:
-    """How many listeners want each of the costly extras."""
-
-    values = 0
-    norms = 0
+from tensorlab._core.any_engine import Wishes
 
 
 class _Thread(threading.local):
@@ -21,7 +15,6 @@ class _Thread(threading.local):
         self.paths: dict[int, str] = {}  # Of the outermost running module's parts, by `id`.
         self.calls: list[int] = []
         self.backward: Site | None = None  # The line of the outermost backward call.
-        self.copy: tuple[bool, bool] | None = None  # `Sync.reads` and `.bulk`, for a copy's wait.
         self.is_following = False  # There are broadcasts or cuts for `_follow`.
         self.cuts = 0
         self.mutator = "", UNKNOWN  # The last kernel that only writes; its writes come next.

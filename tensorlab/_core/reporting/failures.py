@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tensorlab._base import events
 from tensorlab._base.bus import bus
 from tensorlab._base.sites import user_site
-from tensorlab._core import probes
+from tensorlab._core import any_engine, probes
 from tensorlab._core.notes import (
     operand_of,
 )
@@ -22,14 +22,13 @@ def failed(
     error: BaseException, kind: Any, op: str, args: Sequence[Any], node: Node | None = None
 ) -> None:
     """An error is about to be raised; a listener may add to its text."""
-    if "_reported" in vars(error):  # On its way out through several layers.
-        return
-    vars(error)["_reported"] = True
-    bury_nodes()
-    operands = tuple(operand_of(arg) for arg in args if probes.is_tensor(arg))
-    event = events.Failed(kind, op, user_site(), [], operands, node._sequence if node else 0)
-    if kind == "out-of-memory":
-        event.device, event.nbytes = getattr(error, "_request", ("", 0))
-    bus.emit(event)
-    if event.advice:
-        error.args = ("\n\n".join([str(error), *event.advice]),)
+
+    def describe() -> events.Failed:
+        bury_nodes()
+        operands = tuple(operand_of(arg) for arg in args if probes.is_tensor(arg))
+        event = events.Failed(kind, op, user_site(), [], operands, node._sequence if node else 0)
+        if kind == "out-of-memory":
+            event.device, event.nbytes = getattr(error, "_request", ("", 0))
+        return event
+
+    any_engine.report_failure(bus, error, describe)

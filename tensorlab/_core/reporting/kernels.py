@@ -12,7 +12,7 @@ from tensorlab._base.calls import factory_called
 from tensorlab._base.events import Kernel
 from tensorlab._base.modes import modes
 from tensorlab._base.sites import UNKNOWN, Site, user_site
-from tensorlab._core import probes
+from tensorlab._core import any_engine, probes
 from tensorlab._core.notes import (
     contents_of,
     next_id,
@@ -110,8 +110,9 @@ def _follow(args: Sequence[Any], results: Sequence[Tensor]) -> None:
 
 def loss_broadcast(op: str, input: Tensor, target: Tensor) -> None:
     """A loss is about to broadcast its operands, which is not meant whatever their past."""
-    if probes.column_meets_row(input, target) or probes.column_meets_row(target, input):
-        bus.emit(events.Broadcast(op, (input._data.shape, target._data.shape), 0, user_site()))
+    shapes = input._data.shape, target._data.shape
+    if any_engine.column_meets_row(*shapes) or any_engine.column_meets_row(*shapes[::-1]):
+        bus.emit(events.Broadcast(op, shapes, 0, user_site()))
 
 
 def viewed(op: str, source: Tensor, results: Sequence[Tensor]) -> None:

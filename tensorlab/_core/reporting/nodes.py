@@ -12,7 +12,7 @@ from tensorlab._base.calls import current_call
 from tensorlab._base.events import Scope
 from tensorlab._base.modes import modes
 from tensorlab._base.sites import UNKNOWN, Site, user_site
-from tensorlab._core import probes
+from tensorlab._core import any_engine, probes
 from tensorlab._core.notes import (
     NodeWatch,
     dead_nodes,
@@ -27,8 +27,6 @@ from tensorlab._core.roles import is_parameter, take_role
 if TYPE_CHECKING:
     from tensorlab._core.graph import Node
     from tensorlab._tensor import Tensor
-
-_CUTS_FOLLOWED = 1000
 
 
 def node_made(node: Node, results: Sequence[Tensor]) -> None:
@@ -101,5 +99,5 @@ def graph_cut(op: str, tensor: Tensor, result: Tensor | None) -> None:
         if result is not None:
             vars(result)["_cut"] = op, site
             context.thread.cuts += 1
-            context.thread.is_following |= context.thread.cuts < _CUTS_FOLLOWED
+            context.thread.is_following |= context.thread.cuts < any_engine.CUTS_FOLLOWED
         bus.emit(events.GraphCut(op, node, 0 if node else id_of(tensor), site))

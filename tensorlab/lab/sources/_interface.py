@@ -10,7 +10,10 @@ from typing import Any, NamedTuple
 from tensorlab._base.bus import Listener
 from tensorlab._base.events import NodeMade, Shape
 from tensorlab._base.sites import Site
+from tensorlab._base.sizes import MIB
 from tensorlab.lab._state import TensorInfo
+
+HOST_DATA_LIMIT = MIB  # Under a plan. Scripts build their model on the CPU first.
 
 
 class Card(NamedTuple):

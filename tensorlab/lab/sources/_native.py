@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,14 @@ from tensorlab._backends.cpu import HOST
 from tensorlab._base import events
 from tensorlab._base.bus import Listener, bus
 from tensorlab._base.sites import UNKNOWN, Site
-from tensorlab._base.sizes import MIB
 from tensorlab._core import notes, reporting, storage
 from tensorlab._core.graph import Edge, edge_of
 from tensorlab._core.tensor_base import TensorBase
 from tensorlab._ops.placement import exporting
 from tensorlab.lab._state import TensorInfo
-from tensorlab.lab.sources._interface import Card, Source
+from tensorlab.lab.sources._interface import HOST_DATA_LIMIT, Card, Source
 from tensorlab.nn import Module, Parameter
 from tensorlab.optim import Optimizer
-
-HOST_DATA_LIMIT = MIB  # Scripts build their model on the CPU first.
 
 
 class Native(Source):
@@ -36,19 +34,15 @@ class Native(Source):
     @contextmanager
     def watch(self, listener: Listener, check_values: bool, sample_norms: bool) -> Iterator[None]:
         self.flush()
-        wishes = reporting.wishes
-        wishes.values += check_values
-        wishes.norms += sample_norms
         reporting.sampler.reset()
         bus.subscribe(listener)
         try:
-            for event in _already_alive():
-                listener(event)
-            yield
+            with reporting.wishes.made(check_values, sample_norms):
+                for event in chain(storages_alive(), _nodes_alive()):
+                    listener(event)
+                yield
         finally:
             bus.unsubscribe(listener)
-            wishes.values -= check_values
-            wishes.norms -= sample_norms
             if not bus.active:
                 reporting.forget_calls()
 
@@ -136,13 +130,17 @@ class Native(Source):
             yield
 
 
-def _already_alive() -> Iterator[events.Event]:
+def storages_alive() -> Iterator[events.Event]:
+    """The events that a listener has missed about what is on the cards now."""
     for entry in list(storage.ledger.values()):
         if not entry.backend.retired:
             yield reporting.allocation_of(entry)
             note = notes.note_in(entry)
             if note.role is not None:
                 yield events.RoleTaken(note.id, entry.backend.label, note.role)
+
+
+def _nodes_alive() -> Iterator[events.Event]:
     for watch in list(notes.watched_nodes.values()):
         if (node := watch()) is not None:
             yield replace(watch.made, saved=notes.saved_by(node))

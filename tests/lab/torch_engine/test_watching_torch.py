@@ -63,6 +63,21 @@ def test_results_are_the_same_to_the_bit(name):
     assert "addmm" in {row["op"] for row in run.summary()["kernels"]}
 
 
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda x: torch.autograd.grad(x.requires_grad_().prod(1).sum(), x)[0],
+        lambda x: torch.linalg.eigvalsh(x + x.T),
+        torch.linalg.svdvals,
+    ],
+)
+def test_ops_that_a_dispatch_mode_would_change_are_the_same_to_the_bit(compute):
+    x = torch.randn(40, 40)
+    with lab.record("torch"):
+        watched = compute(x.clone())
+    assert torch.equal(watched, compute(x))
+
+
 @pytest.mark.parametrize("option", ["foreach", "fused"])
 @pytest.mark.parametrize("name", ["mlp", "cnn", "gpt"])
 def test_the_engines_agree(name, option):

@@ -1,4 +1,9 @@
-"""The one dispatch mode, through which every op of PyTorch's passes, those of backward too."""
+"""The one kernel through which every op of PyTorch's passes, those of backward too.
+
+It is the fallback of a spare dispatch key, just above the backends, which only the lab's threads
+turn on. A `TorchDispatchMode` would see the same, but under any mode PyTorch takes other formulas
+for `prod`'s gradient, `svdvals` and more, and their results differ in the last bits.
+"""
 
 from __future__ import annotations
 
@@ -9,66 +14,56 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tensorlab._base.spans import Span
 from tensorlab.lab.sources._torch import costs, graph, real_gpus, reports, simulated
-from tensorlab.lab.sources._torch.operators import COMPOSITE, Operator, operators, tensors_in
-from tensorlab.lab.sources._torch.state import listeners, process, thread
+from tensorlab.lab.sources._torch.operators import Operator, operators, passed_over, tensors_in
+from tensorlab.lab.sources._torch.state import KEY, KEY_NAME, listeners, process, thread
 from tensorlab.lab.sources._torch.storages import held_by
 
-_DETACH = torch.ops.aten.detach.default
 _HAS_CUDA = torch.backends.cuda.is_built()
-_NO_KEYWORDS: dict[str, Any] = {}
 _UNITS = {"bytes": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
 _REQUEST = re.compile(r"Tried to allocate ([\d.]+) (bytes|[KMG]iB)\. GPU (\d+)")
 
+_exclude = torch._C._dispatch_tls_set_dispatch_key_excluded
+_NoTorchFunction = torch._C.DisableTorchFunction
 
-class Dispatch(TorchDispatchMode):
-    supports_higher_order_operators = True
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Nothing is compiled under a mode, and the wrapper costs as much as we do.
-
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if func is _DETACH:  # Autograd calls it while it is still building a node.
-            return func._op(*args)
-        kwargs = kwargs or _NO_KEYWORDS
-        if types and any(kind is not Tensor for kind in types):
-            return NotImplemented  # The subclass goes first, and we see the ops that it runs.
-        op = operators.get(id(func))
-        if op is None:
-            if not isinstance(func, torch._ops.OpOverload):
-                return self._run_higher_order(func, args, kwargs)
-            op = operators.learn(func)
-        if op.is_plumbing:
-            return func(*args, **kwargs)
-        if op.is_composite:
-            torch._C._push_on_torch_dispatch_stack(self)
-            try:
-                return func._op_dk(COMPOSITE, *args, **kwargs)
-            finally:
-                torch._C._pop_torch_dispatch_stack(None)
-        with torch._C.DisableTorchFunction():
+def _intercept(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    op = operators.get(id(func)) or operators.learn(func)
+    try:
+        _exclude(KEY, True)
+        with _NoTorchFunction():
             if thread.results:
                 graph.settle()
             if op.is_view:
                 return _view(op, args, kwargs)
-            versions = _versions(args[0]) if op.is_foreach and op.written else None
-            result = simulated.run(op, args, kwargs) if process.simulating else NotImplemented
-            if result is NotImplemented:
-                result = _run(op, args, kwargs) if listeners.active else op.call(*args, **kwargs)
-            if versions is not None:
-                _count_writes(args[0], versions)
-            return result
+            if process.simulating:
+                result = simulated.run(op, args, kwargs)
+                if result is not NotImplemented:
+                    return result
+            return _run(op, args, kwargs) if listeners.active else op.call(*args, **kwargs)
+    finally:
+        _exclude(KEY, False)
 
-    def _run_higher_order(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if process.simulating:
-            raise NotImplementedError(f"{func.name()} cannot run while GPUs are simulated")
-        return func(*args, **kwargs)
+
+def _register() -> list[Any]:
+    """Once and for good: a thread that was started inside a block may outlive it."""
+    libraries = {"_": torch._C._dispatch_library("IMPL", "_", KEY_NAME)}
+    libraries["_"].fallback(KEY_NAME, _intercept, False)
+    for qualified in passed_over():
+        namespace, _, name = qualified.partition("::")
+        if namespace not in libraries:
+            libraries[namespace] = torch._C._dispatch_library("IMPL", namespace, "")
+        libraries[namespace].impl(name, KEY_NAME, torch.library.fallthrough_kernel, False)
+    # Higher-order ops, such as `torch.cond`, have a dispatcher of their own.
+    torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(KEY)
+    for operator in torch._ops._higher_order_ops.values():
+        operator.fallthrough(KEY)
+    return list(libraries.values())
+
+
+_libraries = _register()
 
 
 def _view(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -79,17 +74,6 @@ def _view(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         elif thread.running is None or torch.is_grad_enabled():
             reports.viewed(op, args, tensors_in((result,)))
     return result
-
-
-def _versions(tensors: list[Tensor]) -> list[int]:
-    return [-1 if tensor.is_inference() else tensor._version for tensor in tensors]
-
-
-def _count_writes(tensors: list[Tensor], before: list[int]) -> None:
-    """A `foreach` kernel leaves the count to its inner ops, which under a mode do not keep it."""
-    now = _versions(tensors)
-    missed = [each for each, old, new in zip(tensors, before, now, strict=True) if old == new >= 0]
-    torch._C._increment_version(missed)
 
 
 def _run(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -26,7 +26,7 @@ from tensorlab._base.sites import UNKNOWN, Site, user_site
 from tensorlab._core.notes import Note, next_id
 from tensorlab.lab.sources._torch import probes, reports
 from tensorlab.lab.sources._torch.placement import shown
-from tensorlab.lab.sources._torch.state import listeners, process, thread, unseen
+from tensorlab.lab.sources._torch.state import listeners, process, thread, unseen, wishes
 from tensorlab.lab.sources._torch.storages import (
     facts_on,
     held_by,
@@ -275,13 +275,13 @@ class Pass:
         nodes = [root.grad_fn if isinstance(root, Tensor) else root.node for root in roots]
         numbers = tuple(watch_of(node, site).id for node in nodes if node is not None)
         finite = None
-        if process.value_checks or all(map(_is_free_to_read, tensors)):
+        if wishes.values or all(map(_is_free_to_read, tensors)):
             finite = not any(map(probes.worst_value, tensors))
         self._samples = False
         if not _passes:
             sampler.collect()
             is_due = not sampler.on_the_way and perf_counter() >= sampler.not_before
-            self._samples = bool(process.norm_samples) and is_due
+            self._samples = bool(wishes.norms) and is_due
             process.backward, reports.following.active = site, reports.following.broadcasts
         losses = tuple(held_by(tensor).note.id for tensor in tensors)
         _passes.append(self)

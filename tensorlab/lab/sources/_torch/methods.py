@@ -1,4 +1,4 @@
-"""Tensor methods whose meaning a dispatch mode cannot see: moves, reads, and cuts of the graph."""
+"""Tensor methods whose meaning the dispatcher cannot see: moves, reads, and cuts of the graph."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from tensorlab.lab.sources._torch import graph, threads
 from tensorlab.lab.sources._torch.patches import Patches
 from tensorlab.lab.sources._torch.placement import disguised, twin
 from tensorlab.lab.sources._torch.simulated import read_hollow
-from tensorlab.lab.sources._torch.state import listeners, process, thread, unseen
+from tensorlab.lab.sources._torch.state import listeners, process, thread, unseen, unwatched
 from tensorlab.lab.sources._torch.storages import Held, held_by, stand_in_for
 
 _Base: Any = torch._C.TensorBase
@@ -135,11 +135,12 @@ def __repr__(self: Tensor, **kwargs: Any) -> str:
         if held.hollow:
             shown = read_hollow(self, "print") if process.read_hollow else "<no data>"
             return f"tensor({shown}, device='{held.label}', size={tuple(self.shape)})"
-    return _reading("print", _repr, self, **kwargs)
+    with unwatched():
+        return _reading("print", _repr, self, **kwargs)
 
 
 def _tensor_str(self: Tensor, indent: int) -> str:
-    """PyTorch formats with every mode off."""
+    """PyTorch formats with ops that the simulation does not see."""
     if (held := _stand_in(self)) is None:
         return _format_elements(self, indent)
     with unseen():

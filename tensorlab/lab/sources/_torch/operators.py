@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # Like views, these read no element.
 _ABOUT_LAYOUT = frozenset(
     {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "is_same_size", "is_set_to", "set_"}
@@ -51,15 +50,6 @@ class Operator:
         self.is_pointwise = torch.Tag.pointwise in func.tags
         self.waits = self.base in _WAITS
         self.arguments = [argument.name for argument in schema.arguments]
-        self.is_plumbing = func.namespace in ("profiler", "prim")
-        # Autograd takes these apart, except in inference mode.
-        self.is_composite = (
-            not self.is_plumbing
-            and _has_kernel(func, "CompositeImplicitAutograd")
-            and not any(
-                _has_kernel(func, key) for key in ("CPU", "CUDA", "CompositeExplicitAutograd")
-            )
-        )
 
     def argument(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """None if it was left out, or if the operator has no such argument."""
@@ -74,11 +64,19 @@ class Operator:
         )
 
 
-def _has_kernel(func: Any, key: str) -> bool:
-    name = func.name()
-    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(
-        name, key
+def passed_over() -> set[str]:
+    """The operators that the lab need not see, by their qualified names.
+
+    Composites are seen as the ops that they call. Autograd calls `detach` while it builds a node.
+    """
+    registered = torch._C._dispatch_get_registrations_for_dispatch_key
+    names = set(registered("CompositeImplicitAutograd"))
+    names.difference_update(*map(registered, ("CPU", "CUDA", "CompositeExplicitAutograd")))
+    plumbing = ("profiler::", "prim::")
+    names.update(
+        each for each in torch._C._dispatch_get_all_op_names() if each.startswith(plumbing)
     )
+    return names | {"aten::detach"}
 
 
 class _Operators(dict[int, Operator]):

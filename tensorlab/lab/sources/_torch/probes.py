@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from tensorlab._base.events import Broadcast, NonFinite
 from tensorlab._base.sites import Site, user_call
-from tensorlab._core.probes import _ADDS_AXIS, _ANCESTRY_DEPTH, _REDUCES
+from tensorlab._core import any_engine
 from tensorlab.lab.sources._torch.operators import Operator, tensors_in
 from tensorlab.lab.sources._torch.placement import twin
 from tensorlab.lab.sources._torch.state import listeners, thread, unseen
@@ -64,9 +63,8 @@ def check_values(
         if value := worst_value(result):
             tensors = tensors_in(args)
             inputs = tuple(held_by(each).note.id for each in tensors if worst_value(each))
-            given = any(isinstance(arg, float) and not math.isfinite(arg) for arg in args)
             storage, half = held_by(result).note.id, result.dtype is torch.float16
-            intended = given or not tensors
+            intended = any_engine.gives_non_finite(args) or not tensors
             listeners.emit(NonFinite(name, value, storage, inputs, site, forward, intended, half))
 
 
@@ -101,7 +99,7 @@ def mark_added_axis(name: str, args: Sequence[Any], result: Tensor) -> None:
     tensors = [arg for arg in args if isinstance(arg, Tensor)]
     if not tensors:
         return
-    if name in _ADDS_AXIS or not _REDUCES.isdisjoint(name.split("_")):
+    if any_engine.can_add_axis(name):
         asked = tensors[0].shape[-1:] != (1,) or _has_added_axis(tensors[0])
     else:  # It survives arithmetic, but not a model's weights.
         asked = not any(each.is_leaf and each.requires_grad for each in tensors) and any(
@@ -116,7 +114,7 @@ def _has_added_axis(tensor: Tensor) -> bool:
 
 
 def _silently_broadcast(column: Tensor, row: Tensor) -> bool:
-    if column.shape != (*row.shape, 1) or column.ndim < 2 or column.shape[-2] < 2:
+    if not any_engine.column_meets_row(column.shape, row.shape):
         return False
     if _has_added_axis(column) or held_by(column) is held_by(row):
         return False
@@ -125,11 +123,12 @@ def _silently_broadcast(column: Tensor, row: Tensor) -> bool:
 
 
 def _ancestors(tensor: Tensor) -> list[Any]:
-    """The nearest nodes behind a tensor, as far as ops with a single input lead; or its leaf."""
-    found: list[Any] = []
-    node: Any = tensor.grad_fn or tensor
-    while node is not None and len(found) < _ANCESTRY_DEPTH:
-        found.append(getattr(node, "variable", node))
-        inputs = [each for each, _ in getattr(node, "next_functions", ()) if each is not None]
-        node = inputs[0] if len(inputs) == 1 and "mm" not in node.name().lower() else None
-    return found
+    """The nearest nodes behind a tensor, with each leaf in the place of its accumulator."""
+    if tensor.grad_fn is None:
+        return [tensor]
+    nodes = any_engine.nearest_nodes(tensor.grad_fn, inputs_of)
+    return [getattr(node, "variable", node) for node in nodes]
+
+
+def inputs_of(node: Any) -> list[Any]:
+    return [each for each, _ in node.next_functions if each is not None]

@@ -12,15 +12,14 @@ import torch
 from torch import Tensor
 
 from tensorlab._base import events
-from tensorlab._base.calls import current_call
-from tensorlab._base.events import Kernel, Operand, Origin, Write
+from tensorlab._base.events import Kernel, Operand, Write
 from tensorlab._base.sites import UNKNOWN, Site, is_users_file, user_call, user_site
 from tensorlab._base.spans import Span
-from tensorlab._core import reporting as native
-from tensorlab._core.notes import Contents, next_id, shortened
+from tensorlab._core import any_engine
+from tensorlab._core.notes import CHECKSUM_BYTES, Contents, next_id
 from tensorlab.lab.sources._torch import probes
 from tensorlab.lab.sources._torch.operators import Operator
-from tensorlab.lab.sources._torch.state import listeners, process, thread
+from tensorlab.lab.sources._torch.state import listeners, process, thread, wishes
 from tensorlab.lab.sources._torch.storages import (
     Held,
     facts,
@@ -32,9 +31,6 @@ from tensorlab.lab.sources._torch.storages import (
 )
 
 Error = TypeVar("Error", bound=BaseException)
-
-_CHECKSUM_BYTES = 1 << 22
-_CUTS_FOLLOWED = 1000
 
 
 class Following:
@@ -100,7 +96,7 @@ def kernel(
             held_by(results[0]).note.converts = contents_of(args[0])
     if following.active and forward is None:
         _follow(args, results, builds)
-    if process.value_checks and not op.is_empty:
+    if wishes.values and not op.is_empty:
         probes.check_values(name, args, results, site, forward)
 
 
@@ -133,7 +129,7 @@ def from_data(tensor: Tensor) -> None:
     made("tensor", tensor, site)
     if tensor.layout is torch.strided and tensor.is_cpu and not storage_of(tensor).resizable():
         held_by(tensor).exposed = True
-    if process.value_checks:
+    if wishes.values:
         probes.check_values("tensor", (), [tensor], site, forward)
 
 
@@ -169,7 +165,7 @@ def _follow(args: Sequence[Any], results: list[Tensor], builds: bool) -> None:
 def cut_result(how: str, result: Tensor, site: Site) -> None:
     facts_on(result).cut = how, site
     following.cuts += 1
-    following.active |= following.cuts < _CUTS_FOLLOWED
+    following.active |= following.cuts < any_engine.CUTS_FOLLOWED
 
 
 def contents_of(tensor: Tensor) -> Contents:
@@ -179,7 +175,7 @@ def contents_of(tensor: Tensor) -> Contents:
     if tensor.layout is torch.strided:
         region = (int(tensor.storage_offset()), *region, *tensor.stride())
     if held.exposed:  # Writes from NumPy leave no trace but the bytes.
-        readable = tensor.nbytes <= _CHECKSUM_BYTES and not held.hollow
+        readable = tensor.nbytes <= CHECKSUM_BYTES and not held.hollow
         region += (zlib.crc32(probes.raw_bytes(tensor)) if readable else next_id(),)
     elif note.converts and not note.writes and tensor.nbytes == storage_bytes(tensor):
         return note.converts
@@ -197,44 +193,29 @@ def transfer(
     span: Span | None,
 ) -> None:
     """A copy between devices was queued. With no `target`, it went to a number or a kernel."""
-    (site, forward), call, held = sites(), current_call(), held_by(source)
-    storage, version, region, origin = contents_of(source)
+    (site, forward), held, contents = sites(), held_by(source), contents_of(source)
     event = events.Transfer(held.label, there, nbytes, site, get_ident(), span, pinned, forward)
-    event.instruction, event.discarded = call.instruction, call.discards_move
-    event.version, event.region, event.origin = version, region, origin
-    is_read = call.prints or (source.numel() == 1 and there == "cpu")
-    if call.discards_move or not (call.wholesale or is_read):
-        event.storage = storage
+    any_engine.describe_copy(event, contents, source.numel(), held.note.role is not None, blocks)
     if source.numel() == 1 and not (held.on_gpu or held.hollow or source.is_complex()):
         event.scalar = float(source)
     if target is not None:
         if name == "copy_":
             _written(name, target, site)
         else:
-            made(name, target, site)
-            _note_move(held_by(target), origin or Origin("", UNKNOWN, held.label))
+            any_engine.note_move(held_by(target).note, name, site, contents.origin, held.label)
         event.copy = held_by(target).note.id
         if torch.is_grad_enabled():
             thread.results.append((weakref.ref(target), site, thread.scopes))
         if target.ndim > 1 and target.shape[-1] == 1:
             probes.mark_added_axis(name, (source,), target)
-    if blocks:  # For the wait that follows, which the cards report.
-        bulk = call.wholesale or (held.note.role is not None and source.numel() > 1)
-        native.expect_wait(held.on_gpu, bulk)
     listeners.emit(event)
-    if process.value_checks and target is not None:
+    if wishes.values and target is not None:
         probes.check_values(name, (source,), [target], site, forward)
-
-
-def _note_move(copy: Held, origin: Origin) -> None:
-    if (origin.op, origin.site, origin.moved_from) != (copy.note.op, copy.note.site, None):
-        copy.note.moved_from = shortened(origin)
 
 
 def real_sync(name: str, device: str, span: Span | None) -> None:
     """The host waited for a real GPU."""
-    reads, bulk = native.wait_traits(name)
-    listeners.emit(events.Sync(name, device, sites()[0], get_ident(), span, reads, bulk))
+    listeners.emit(any_engine.describe_wait(name, device, sites()[0], span))
 
 
 def mismatch(name: str, tensors: list[Tensor]) -> RuntimeError:
@@ -255,11 +236,11 @@ def failed(
     request: tuple[str, int] = ("", 0),
 ) -> Error:
     """Tell of an error that is about to be raised, and add the listeners' advice to it."""
-    if listeners.active and "_reported" not in vars(error):
-        vars(error)["_reported"] = True
+
+    def describe() -> events.Failed:
         about = tuple(each if isinstance(each, Operand) else operand_of(each) for each in operands)
-        event = events.Failed(kind, name, sites()[0], [], about, node, *request)
-        listeners.emit(event)
-        if event.advice:
-            error.args = ("\n\n".join([str(error), *event.advice]),)
+        return events.Failed(kind, name, sites()[0], [], about, node, *request)
+
+    if listeners.active:
+        any_engine.report_failure(listeners, error, describe)
     return error

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tensorlab._base.sizes import MIB
 from tensorlab._base.spans import Span
 from tensorlab._core.transfers import wait_for
+from tensorlab.lab.sources._interface import HOST_DATA_LIMIT
 from tensorlab.lab.sources._torch import costs, generators, reports
 from tensorlab.lab.sources._torch.attention import HOST_KERNELS
 from tensorlab.lab.sources._torch.operators import INDEXING, Operator, operators, tensors_in
@@ -26,10 +26,9 @@ from tensorlab.lab.sources._torch.placement import (
     place,
     twin,
 )
-from tensorlab.lab.sources._torch.state import listeners, process, thread
+from tensorlab.lab.sources._torch.state import keys_named, listeners, process, thread
 from tensorlab.lab.sources._torch.storages import Held, held_by, stand_in_for
 
-HOST_DATA_LIMIT = MIB  # Under a plan. Scripts build their model on the CPU first.
 _COPIES = ("_to_copy", "copy_")
 # Most kernels take a CPU tensor of no dimensions as a number. These want it on their GPU.
 _TAKE_NO_HOST_NUMBER = re.compile(
@@ -42,6 +41,9 @@ _HOST_ARGUMENTS = {
     "_ctc_loss_backward": ("input_lengths", "target_lengths"),
 }
 _HOST_RESULTS = {"_pack_padded_sequence": (1,), "_scaled_dot_product_efficient_attention": (2, 3)}
+_ABOVE_KERNELS = keys_named(
+    "AutogradCPU", "AutogradOther", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA"
+)
 _HOST_REFUSAL = re.compile(r"you tried to allocate (\d+) bytes")
 
 
@@ -56,7 +58,13 @@ def run(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         generators.check_generator(op, args, kwargs, gpu if where is not None else first)
     if not records and gpu is None and not _too_big_for_a_plan(op, args, kwargs, inputs):
         return NotImplemented
-    call = _Call(op, args, kwargs, inputs, records)
+    with torch._C._ExcludeDispatchKeyGuard(_ABOVE_KERNELS):
+        return _run(_Call(op, args, kwargs, inputs, records), gpu)
+
+
+def _run(call: _Call, gpu: Any) -> Any:
+    op, args, kwargs, inputs, records = call.op, call.args, call.kwargs, call.inputs, call.records
+    where = kwargs.get("device")
     if op.base in _COPIES:
         return call.copy(gpu)
     cards = {held.gpu for held in records.values()} - {None}
@@ -228,6 +236,8 @@ class _Call:
                 _lose_data(tensor)
             elif held and self.op.resizes:
                 follow_resize(tensor, held, self.twins[id(tensor)])
+        if self.op.is_foreach:  # These leave the count to their inner ops, which saw only twins.
+            torch._C._increment_version(written)
         return written
 
     def kernel(self, gpu: Any) -> Any:

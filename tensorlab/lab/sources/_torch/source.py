@@ -17,7 +17,6 @@ from tensorlab._backends import registry
 from tensorlab._base import events
 from tensorlab._base.bus import Listener, bus
 from tensorlab._base.sites import Site
-from tensorlab._core import storage
 from tensorlab.lab._state import TensorInfo
 from tensorlab.lab.sources import _native
 from tensorlab.lab.sources._interface import Card, Source
@@ -35,7 +34,7 @@ from tensorlab.lab.sources._torch import (
     training,
 )
 from tensorlab.lab.sources._torch.patches import Layer, Patches
-from tensorlab.lab.sources._torch.state import listeners, process, unseen
+from tensorlab.lab.sources._torch.state import listeners, process, unseen, wishes
 from tensorlab.lab.sources._torch.storages import facts, facts_on, held_by, storage_bytes
 
 # The simulated cards are those of our own engine, and tell of these on its bus.
@@ -76,8 +75,7 @@ class PyTorch(Source):
         with ExitStack() as undo:
             undo.enter_context(_HOOKS.held())
             undo.enter_context(threads.dispatching())
-            _wish(check_values, sample_norms)
-            undo.callback(_wish, -check_values, -sample_norms)
+            undo.enter_context(wishes.made(check_values, sample_norms))
             graph.sampler.not_before = 0.0
             for channel, subscriber in ((listeners, listener), (bus, from_the_cards)):
                 channel.subscribe(subscriber)
@@ -104,7 +102,7 @@ class PyTorch(Source):
         return _native.SOURCE.cards() if process.simulating else real_gpus.cards()
 
     def holding_allocations(self) -> AbstractContextManager[Any]:
-        return storage._books
+        return _native.SOURCE.holding_allocations()
 
     def flush(self) -> None:
         with torch._C.DisableTorchFunction():
@@ -170,11 +168,6 @@ class PyTorch(Source):
             yield
 
 
-def _wish(values: int, norms: int) -> None:
-    process.value_checks += values
-    process.norm_samples += norms
-
-
 def _find_real_storages() -> None:
     with torch._C.DisableTorchFunction():
         for thing in gc.get_objects():
@@ -184,7 +177,7 @@ def _find_real_storages() -> None:
 
 def _already_alive() -> Iterator[events.Event]:
     if process.simulating:
-        yield from (each for each in _native._already_alive() if type(each) is not events.NodeMade)
+        yield from _native.storages_alive()
     else:
         yield from real_gpus.ledger.alive()
     yield from graph.alive()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import reduce
 from typing import Any
 
 import torch
@@ -12,13 +14,24 @@ import torch
 from tensorlab._base.bus import Bus
 from tensorlab._base.events import Scope, Shape
 from tensorlab._base.sites import Site
+from tensorlab._core.any_engine import Wishes
+
+KEY_NAME = "Fake"  # The dispatch key that `dispatch` takes. PyTorch registers nothing for it.
+KEY = torch._C._parse_dispatch_key(KEY_NAME)
+
+
+def keys_named(*names: str) -> Any:
+    keys = (torch._C.DispatchKeySet(torch._C._parse_dispatch_key(name)) for name in names)
+    return reduce(operator.or_, keys)
+
+
+_KEYS = keys_named(KEY_NAME)
 
 
 class Process:
     def __init__(self) -> None:
         self.simulating = False
         self.used_gpus = self.forked_after_use = False
-        self.value_checks = self.norm_samples = 0  # How many listeners want each.
         self.read_hollow: Callable[[Shape, str], Any] | None = None  # Set under a plan.
         self.backward: Site | None = None  # Real GPUs run it on threads with no line of the user's.
 
@@ -37,12 +50,19 @@ class Thread(threading.local):
 process = Process()
 thread = Thread()
 listeners = Bus()
+wishes = Wishes()
+
+
+def unwatched() -> AbstractContextManager[Any]:
+    """A block whose ops do not reach the lab."""
+    return torch._C._ExcludeDispatchKeyGuard(_KEYS)
 
 
 @contextmanager
 def unseen() -> Iterator[None]:
-    """A block whose ops reach neither a mode nor the graph."""
+    """A block whose ops reach neither the lab, nor a mode, nor the graph."""
     with (
+        unwatched(),
         torch._C.DisableTorchFunction(),
         torch._C._DisableTorchDispatch(),
         torch._C._DisableAutocast(),

@@ -1,4 +1,4 @@
-"""PyTorch's modes belong to one thread each. This puts ours on every thread that needs them."""
+"""Dispatch keys and modes belong to one thread each. This puts ours on those that need them."""
 
 from __future__ import annotations
 
@@ -11,9 +11,8 @@ from weakref import WeakKeyDictionary
 import torch
 
 from tensorlab._base.sites import Site, user_site
-from tensorlab.lab.sources._torch import autocast
+from tensorlab.lab.sources._torch import autocast, dispatch
 from tensorlab.lab.sources._torch.calls import Calls
-from tensorlab.lab.sources._torch.dispatch import Dispatch
 from tensorlab.lab.sources._torch.patches import Patches
 from tensorlab.lab.sources._torch.state import process, thread
 
@@ -26,57 +25,45 @@ class _Holds(threading.local):
 
 
 _holds = _Holds()
-_dispatch, _calls = Dispatch(), Calls()
+_calls = Calls()
+_include = torch._C._dispatch_tls_set_dispatch_key_included
 
 
 @contextmanager
 def dispatching() -> Iterator[None]:
-    if not _holds.dispatch:
-        torch._C._push_on_torch_dispatch_stack(_dispatch)
     _holds.dispatch += 1
     try:
+        _include(dispatch.KEY, True)
         yield
     finally:
         _holds.dispatch -= 1
-        if not _holds.dispatch:
-            count = torch._C._len_torch_dispatch_stack()
-            stack = [torch._C._get_dispatch_stack_at(at) for at in range(count)]
-            _take_out(
-                _dispatch,
-                stack,
-                lambda mode: torch._C._pop_torch_dispatch_stack(getattr(mode, "_mode_key", None)),
-                torch.utils._python_dispatch._push_mode,
-            )
+        _include(dispatch.KEY, _holds.dispatch > 0)
 
 
 @contextmanager
 def translating() -> Iterator[None]:
     if not _holds.calls:
         torch._C._push_on_torch_function_stack(_calls)
-        torch._C._dispatch_tls_set_dispatch_key_included(autocast.KEY, True)
+        _include(autocast.KEY, True)
     _holds.calls += 1
     try:
         yield
     finally:
         _holds.calls -= 1
         if not _holds.calls:
-            torch._C._dispatch_tls_set_dispatch_key_included(autocast.KEY, False)
-            _take_out(
-                _calls,
-                torch.overrides._get_current_function_mode_stack(),
-                lambda _: torch._C._pop_torch_function_stack(),
-                torch._C._push_on_torch_function_stack,
-            )
+            _include(autocast.KEY, False)
+            _take_out(_calls)
 
 
-def _take_out(mode: Any, stack: list[Any], pop: Any, push: Any) -> None:
-    """Modes that were entered later stay, in their order."""
+def _take_out(mode: Any) -> None:
+    """Function modes that were entered later stay, in their order."""
+    stack = torch.overrides._get_current_function_mode_stack()
     if mode in stack:
         above = stack[stack.index(mode) + 1 :]
-        for each in (*reversed(above), mode):
-            pop(each)
+        for _ in range(len(above) + 1):
+            torch._C._pop_torch_function_stack()
         for each in above:
-            push(each)
+            torch._C._push_on_torch_function_stack(each)
 
 
 def check_thread() -> None:
@@ -116,8 +103,5 @@ def install(patches: Patches) -> None:
 
     patches.set(threading.Thread, "_bootstrap_inner", _bootstrap_inner)
     patches.set(threading.Thread, "start", start)
-    # What `TorchDispatchMode.__enter__` would set.
-    for flag in ("_is_in_torch_dispatch_mode", "_is_in_non_infra_torch_dispatch_mode"):
-        patches.set(torch.utils._python_dispatch, flag, True)
-    # Under a mode the compiler passes over the user's code, and would set to work on ours.
+    # Compiled kernels would pass the lab by, and the compiler would set to work on its code too.
     patches.enter_context(torch.compiler.set_stance("force_eager"))

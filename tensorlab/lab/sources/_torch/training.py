@@ -17,7 +17,7 @@ from tensorlab._base import events
 from tensorlab._base.sites import user_site
 from tensorlab._base.spans import Span
 from tensorlab._core.notes import next_id
-from tensorlab._core.roles import _parts
+from tensorlab._core.roles import survey
 from tensorlab.lab.sources._torch import graph, real_gpus, reports, threads
 from tensorlab.lab.sources._torch.operators import tensors_in
 from tensorlab.lab.sources._torch.patches import Patches
@@ -30,18 +30,6 @@ _convert_module = torch.nn.Module._apply
 _group_by_device = torch._C._group_tensors_by_device_and_dtype
 
 
-def _survey(module: torch.nn.Module) -> dict[int, str]:
-    """Mark a model's parameters as such, and return its parts' paths by `id`."""
-    paths = {}
-    with torch._C.DisableTorchFunction():
-        for path, part in _parts(module):
-            paths[id(part)] = path
-            for parameter in part._parameters.values():
-                if parameter is not None:
-                    take_role(parameter, "parameter")
-    return paths
-
-
 def _settle() -> None:
     with torch._C.DisableTorchFunction():
         graph.settle()
@@ -52,8 +40,9 @@ def _call_impl(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         return _call_module(self, *args, **kwargs)
     outer, kind = thread.scopes, type(self).__name__
     if not outer:
-        _settle()
-        thread.paths = _survey(self)
+        with torch._C.DisableTorchFunction():
+            graph.settle()
+            thread.paths = survey(self, take_role)
     scope = events.Scope(thread.paths.get(id(self), kind), kind, next_id())
     thread.scopes = scopes = (*outer, scope)
     listeners.emit(events.ModuleEntered(scopes, user_site(), get_ident()))
