@@ -101,12 +101,25 @@ class View:
     def refresh(self, view: Tensor) -> None:
         """Rebuild a view's history from its base's, after a write to their storage."""
         self.version = view._counter.version
-        if self.follows_base and not is_training_leaf(view) and needs_grad(self.base):
+        if (
+            live_view(view)
+            and self.follows_base
+            and not is_training_leaf(view)
+            and needs_grad(self.base)
+        ):
             enabled, modes.grad_enabled = modes.grad_enabled, True
             try:
                 replace_history(view, edge_of(self.replay(self.steps(), self.base)))
             finally:
                 modes.grad_enabled = enabled
+
+
+def live_view(tensor: Tensor) -> View | None:
+    """A tensor's `View`. It is let go if the base has moved to other memory, as by `.data =`."""
+    view = tensor._view
+    if view is not None and view.base._storage is not tensor._storage:
+        view = tensor._view = None
+    return view
 
 
 @lru_cache(maxsize=4096)  # A model asks for the same few views at every step.

@@ -30,7 +30,7 @@ from tensorlab._core.operands import expect_tensor, settle_devices
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._core.tensor_base import TensorBase, alias, strides_of
 from tensorlab._core.tracking import plan_for, track
-from tensorlab._core.views import Returned, View
+from tensorlab._core.views import Returned, View, live_view
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -116,7 +116,7 @@ def _check_fits(target: Tensor, shape: Shape | None, element: dtype, op: str) ->
 def is_recording(target: Tensor, args: Sequence[Any]) -> bool:
     if not modes.grad_enabled:
         return False
-    view = target._view
+    view = live_view(target)
     if view is not None and needs_grad(view.base):
         return True
     return any(isinstance(arg, TensorBase) and needs_grad(arg) for arg in (target, *args))

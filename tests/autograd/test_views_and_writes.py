@@ -72,3 +72,26 @@ def test_out_is_resized_and_returned():
     out = tensorlab.empty(0, dtype=tensorlab.float64)
     assert tensorlab.add(tensorlab.ones(2), 2, out=out) is out
     assert (out.tolist(), out.dtype) == ([3, 3], tensorlab.float64)
+
+
+@pytest.mark.parametrize("writes_view", [True, False])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.resize_(2, 3),
+        lambda x: x.resize_(2),
+        lambda x: x.resize_(3, 3)[2].zero_(),
+        lambda x: x.set_(tensorlab.ones(6, dtype=x.dtype)),
+        lambda x: setattr(x, "data", tensorlab.ones(2, 4, dtype=x.dtype)),
+    ],
+)
+def test_a_view_that_is_older_than_its_bases_shape_or_memory(change, writes_view):
+    def program(weight):
+        base = tensorlab.arange(6.0, dtype=weight.dtype)
+        view = base[1:3]
+        change(base)
+        view.mul_(weight) if writes_view else base.mul_(weight.sum())
+        return (view * view).sum() + base.sum() * 7
+
+    weight = tensorlab.tensor([2.0, 3.0], dtype=tensorlab.float64, requires_grad=True)
+    assert tensorlab.autograd.gradcheck(program, (weight,))

@@ -14,7 +14,7 @@ from tensorlab._core.dispatch import apply
 from tensorlab._core.graph import needs_grad
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.primitive import Primitive, Spec
-from tensorlab._core.tensor_base import Geometry, alias_as, allocate, take_memory
+from tensorlab._core.tensor_base import Geometry, alias_as, allocate, has_order, take_memory
 from tensorlab._core.views import ViewPrimitive, apply_view, become_view
 from tensorlab._ops.arguments import Ints, along, checked_strides, replaced, tensor_op
 from tensorlab._ops.creation.ranges import arange
@@ -187,6 +187,8 @@ def resize_(
         return input
     if needs_grad(input):
         raise RuntimeError("cannot resize variables that require grad; use reshape or detach()")
+    if has_order(input) and math.prod(shape) <= input._data.size:  # Older views stay in step.
+        return as_strided_(input, shape, dense_strides(shape, order))
     memory, offset = whole_storage(input), input._offset
     if offset + math.prod(shape) > memory._data.size:
         if input._storage.exposed:
