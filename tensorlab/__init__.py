@@ -5,18 +5,22 @@ Use it as `import tensorlab as torch`.
 
 import typing as _typing
 
-from tensorlab import _lazy
-from tensorlab._names import *
-from tensorlab._ops.creation import *
-from tensorlab._ops.indexing import *
-from tensorlab._ops.linalg import *
-from tensorlab._ops.nn import *
-from tensorlab._ops.placement import *
-from tensorlab._ops.pointwise import *
-from tensorlab._ops.random import *
-from tensorlab._ops.reductions import *
-from tensorlab._ops.shape import *
-from tensorlab._ops.sorting import *
+from tensorlab._base import interrupts as _interrupts
+
+with _interrupts.Uninterrupted():
+    from tensorlab import _lazy
+    from tensorlab._names import *
+    from tensorlab._ops.creation import *
+    from tensorlab._ops.indexing import *
+    from tensorlab._ops.linalg import *
+    from tensorlab._ops.nn import *
+    from tensorlab._ops.placement import *
+    from tensorlab._ops.pointwise import *
+    from tensorlab._ops.random import *
+    from tensorlab._ops.reductions import *
+    from tensorlab._ops.shape import *
+    from tensorlab._ops.sorting import *
+_interrupts.rebind_submodules(__name__)
 
 __version__ = "0.1.0"
 

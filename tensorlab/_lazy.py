@@ -1,8 +1,9 @@
 """The parts of the top-level namespace that load on first use."""
 
-import importlib
 import sys
 from typing import Any
+
+from tensorlab._base.interrupts import import_whole
 
 _SUBMODULES = (
     "accelerator",
@@ -75,9 +76,9 @@ _OUT_OF_SCOPE = ("sparse", "quant", "qint", "quint", "nested", "dequantize")
 
 def load(name: str) -> Any:
     if name in _SUBMODULES:
-        return importlib.import_module(f"tensorlab.{name}")
+        return import_whole(f"tensorlab.{name}")
     if name in _HOMES:
-        return getattr(importlib.import_module(f"tensorlab.{_HOMES[name]}"), name)
+        return getattr(import_whole(f"tensorlab.{_HOMES[name]}"), name)
     message = f"module 'tensorlab' has no attribute {name!r}"
     if name.startswith(_OUT_OF_SCOPE):
         message += ": sparse, quantised, nested and named tensors are out of its scope"

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
 from types import ModuleType
 from typing import Any, TypeAlias
+
+from tensorlab._base.interrupts import import_whole
 
 Array: TypeAlias = Any  # A NumPy or CuPy array; on a storage with no data, a `Hollow`.
 # Arrays that never have a gradient and take no part in promotion.
@@ -22,7 +23,7 @@ class Submodules:
         self._package = package
 
     def __getattr__(self, name: str) -> Any:
-        module = importlib.import_module(f"{self._package}.{name}")
+        module = import_whole(f"{self._package}.{name}")
         setattr(self, name, module)
         return module
 

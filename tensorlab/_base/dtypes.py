@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from functools import cache, cached_property
-from importlib import import_module
 from typing import Any
 
 import numpy as np
+
+from tensorlab._base.interrupts import import_whole
 
 # A dtype's kind; promotion never moves to a lower one.
 BOOLEAN, INTEGRAL, FLOATING, COMPLEX = range(4)
@@ -55,9 +56,7 @@ class _BrainFloat(dtype):
 
     @cached_property
     def _numpy(self) -> np.dtype[Any]:  # type: ignore[override]
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(import_whole("ml_dtypes").bfloat16)
 
 
 bool_ = dtype("bool", np.bool_, BOOLEAN, "Bool")
@@ -182,7 +181,7 @@ class finfo:
         real = as_dtype(type or _default).to_real()
         if not real.is_floating_point:
             raise TypeError(f"finfo() needs a floating point dtype, not {type}. Use iinfo.")
-        limits = (import_module("ml_dtypes") if real is bfloat16 else np).finfo(real._numpy)
+        limits = (import_whole("ml_dtypes") if real is bfloat16 else np).finfo(real._numpy)
         self.dtype, self.bits = real._name, real.itemsize * 8
         self.min, self.max, self.eps = float(limits.min), float(limits.max), float(limits.eps)
         self.tiny = self.smallest_normal = float(limits.smallest_normal)

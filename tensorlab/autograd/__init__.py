@@ -1,5 +1,6 @@
 """Gradients: the backward pass, custom functions, and ways to check them."""
 
+from tensorlab._base import interrupts as _interrupts
 from tensorlab._core.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from tensorlab._engine import backward, grad
 from tensorlab.autograd import function, functional, graph
@@ -26,3 +27,5 @@ __all__ = [
     "set_detect_anomaly",
     "set_grad_enabled",
 ]
+
+_interrupts.rebind_submodules(__name__)

@@ -1,5 +1,6 @@
 """GPUs, real or simulated: devices, streams, memory and random state."""
 
+from tensorlab._base import interrupts as _interrupts
 from tensorlab._base.errors import OutOfMemoryError
 from tensorlab.cuda import amp, nvtx
 from tensorlab.cuda._devices import (
@@ -150,3 +151,5 @@ __all__ = [
     "stream",
     "synchronize",
 ]
+
+_interrupts.rebind_submodules(__name__)

@@ -4,6 +4,7 @@ import re
 import sys
 from types import ModuleType
 
+from tensorlab._base import interrupts as _interrupts
 from tensorlab.distributions import constraints, transforms
 from tensorlab.distributions._choices import (
     Categorical,
@@ -112,3 +113,5 @@ def _add_modules() -> None:
 
 
 _add_modules()
+
+_interrupts.rebind_submodules(__name__)

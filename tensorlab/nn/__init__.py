@@ -1,5 +1,6 @@
 """Layers, losses and the `Module` that holds their parameters."""
 
+from tensorlab._base import interrupts as _interrupts
 from tensorlab._ops.nn.linear_loss import LinearCrossEntropyOptions
 from tensorlab.nn import attention, functional, init, modules, parallel, utils
 from tensorlab.nn.modules import *
@@ -18,3 +19,5 @@ __all__ = [
     "utils",
 ]
 __all__ += modules.__all__
+
+_interrupts.rebind_submodules(__name__)

@@ -1,5 +1,6 @@
 """Optimizers, and schedules for their learning rates."""
 
+from tensorlab._base import interrupts as _interrupts
 from tensorlab.optim import lr_scheduler, swa_utils
 from tensorlab.optim.adadelta import Adadelta
 from tensorlab.optim.adagrad import Adagrad
@@ -31,3 +32,5 @@ __all__ = [
     "lr_scheduler",
     "swa_utils",
 ]
+
+_interrupts.rebind_submodules(__name__)

@@ -1,5 +1,8 @@
 """Data loading, checkpointing and exchange with other libraries."""
 
+from tensorlab._base import interrupts as _interrupts
 from tensorlab.utils import checkpoint, data, dlpack
 
 __all__ = ["checkpoint", "data", "dlpack"]
+
+_interrupts.rebind_submodules(__name__)

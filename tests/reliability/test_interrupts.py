@@ -1,14 +1,18 @@
 import gc
 import os
 import random
+import signal
+import subprocess
+import sys
 import traceback
 
 import pytest
 
 import tensorlab as torch
 from tensorlab import lab
+from tensorlab._base.interrupts import Uninterrupted
 from tensorlab._core import reporting, storage
-from tests.reliability import interrupting
+from tests.reliability import first_times, interrupting
 from tests.reliability.training import (
     Intricate,
     Plain,
@@ -21,10 +25,6 @@ from tests.reliability.training import (
 
 def counts(quick):
     return pytest.mark.parametrize("count", [quick, pytest.param(None, marks=pytest.mark.full)])
-
-
-def where(interrupt):
-    return "".join(traceback.format_exception(interrupt, limit=-6))
 
 
 def interrupt_each(training, count, check, real=False):
@@ -125,3 +125,23 @@ def test_an_interrupted_save_leaves_the_old_file_or_the_new(gpus, tmp_path, name
     gc.collect()
     assert seen == {(0, 0, 0), (1, 1, 1)}
     assert os.listdir(tmp_path) == [name]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="each moment gets a fork")
+@pytest.mark.parametrize("count", [2, pytest.param(40, marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", first_times.CELLS)
+def test_what_is_done_only_once_can_be_interrupted_and_done_again(name, count):
+    command = [sys.executable, first_times.__file__, name, str(count)]
+    ended = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (ended.returncode, ended.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(("presses", "finishes"), [(1, True), (2, False)])
+def test_only_the_first_ctrl_c_is_held_back(presses, finishes):
+    before, finished = signal.getsignal(signal.SIGINT), False
+    with pytest.raises(KeyboardInterrupt), Uninterrupted():
+        with Uninterrupted():
+            for _ in range(presses):
+                signal.raise_signal(signal.SIGINT)
+        finished = True
+    assert finished is finishes and signal.getsignal(signal.SIGINT) is before

@@ -18,6 +18,7 @@ import numpy as np
 from tensorlab._backends.cpu.jit import linker
 from tensorlab._backends.cpu.jit.arena import Arena
 from tensorlab._backends.cpu.jit.target import ENABLED
+from tensorlab._base.interrupts import Uninterrupted
 
 # A context cannot be entered twice at once: use `quiet.copy().run(...)`.
 quiet = contextvars.Context()
@@ -45,7 +46,7 @@ def _capacity() -> int:
 def install() -> None:
     """Start reusing memory, if that has not been done or declined."""
     global _arena, _pending
-    with linker.lock:
+    with Uninterrupted(), linker.lock:
         if _pending and (capacity := _capacity()):
             # Under a limit on address space, NumPy's own allocator still does the job.
             with contextlib.suppress(OSError, OverflowError):

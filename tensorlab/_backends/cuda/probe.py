@@ -11,6 +11,8 @@ import sys
 import warnings
 from typing import NamedTuple
 
+from tensorlab._base.interrupts import import_whole
+
 OLDEST_CUPY = (14, 2)
 OLDEST_CUDA = 12
 
@@ -96,8 +98,7 @@ def _no_driver() -> Probe:
 def _count_with_cupy() -> int:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        import cupy
-
+        cupy = import_whole("cupy")
         if tuple(map(int, cupy.__version__.split(".")[:2])) < OLDEST_CUPY:
             raise ImportError(f"version {cupy.__version__} is too old")
         count: int = cupy.cuda.runtime.getDeviceCount()

@@ -17,6 +17,7 @@ from tensorlab._backends.cpu.jit.memory import Index, Pointer
 from tensorlab._backends.cpu.jit.values import DOUBLE, FLOAT, INT, Value, call, constant, smaller
 from tensorlab._backends.cpu.jit.workers import MOST_ARGUMENTS, MOST_TASKS, Workers
 from tensorlab._backends.cpu.threads import get_num_threads
+from tensorlab._base.interrupts import Uninterrupted
 
 _CACHE_LINE = 64
 _HEADER = "ipi"  # The number of tasks, the scratch memory, and each thread's bytes of it.
@@ -117,7 +118,7 @@ class Variant:
             places = enumerate(examples, len(_HEADER))
             body(task, *(_argument(example, words + at, task.real) for at, example in places))
 
-        with linker.lock:
+        with Uninterrupted(), linker.lock:
             self._workers = _workers()
             self.native = build(name, [INT] * 3, entry)
         self._entry = self.native.address

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from tensorlab._backends.cpu.jit import disk
 from tensorlab._backends.cpu.jit.target import LANES
 from tensorlab._backends.cpu.jit.values import Draft, Value, call, drafts
+from tensorlab._base.interrupts import Uninterrupted
 
 lock = threading.RLock()  # Held while anything native is built or set up.
 if hasattr(os, "register_at_fork"):
@@ -101,7 +102,7 @@ def _linker() -> _Linker:
 
 def build(name: str, kinds: Sequence[str], body: Callable[..., Value | None]) -> Native:
     """Compile and load the function that `body` writes, given scalar parameters of `kinds`."""
-    with lock:
+    with Uninterrupted(), lock:  # LLVM's finalisers would swallow a Ctrl-C.
         draft = Draft()
         parameters = [Value(kind, 1, draft.fresh()) for kind in kinds]
         drafts.append(draft)

@@ -31,6 +31,7 @@ from tensorlab._backends.cpu.jit.values import (
     where,
 )
 from tensorlab._backends.cpu.threads import MOST_THREADS
+from tensorlab._base.interrupts import Uninterrupted
 
 MOST_ARGUMENTS = 128
 MOST_TASKS = (1 << 24) - 1
@@ -176,7 +177,7 @@ class Workers:
     def start(self, threads: int) -> None:
         """Bring the threads up to this number."""
         pointer = ctypes.c_void_p
-        with linker.lock:
+        with Uninterrupted(), linker.lock:
             work = build("work", [INT], _work).address
             while self.started < threads:
                 row = self._rows[self.started + 1]
