@@ -127,6 +127,10 @@ def empty_cache() -> None:
         storage.empty_cache(card)
 
 
+def ipc_collect() -> None:
+    """Free the GPU memory that other processes have finished with. Here they never hold any."""
+
+
 def set_per_process_memory_fraction(fraction: float, device: GpuLike = None) -> None:
     """Raise `OutOfMemoryError` sooner than reserve more than this share of a card."""
     if isinstance(fraction, bool) or not isinstance(fraction, int | float):

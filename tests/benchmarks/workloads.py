@@ -150,6 +150,20 @@ def gru(torch, nn, scale):
     return _recurrent(torch, nn, nn.GRU(48, 96, bidirectional=True), 192, 24 * scale)
 
 
+@training
+def small_loop(torch, nn, scale):
+    """A recurrent net written as a Python loop, with layers too small for their work to count."""
+
+    def unroll(x, cell, out):
+        state = x.new_zeros(x.shape[1], 24)
+        for step in x:
+            state = cell(torch.cat([step, state], 1)).tanh()
+        return out(state)
+
+    model = _module(nn, unroll, nn.Linear(32, 24), nn.Linear(24, 5))
+    return model, _normal(torch, 20, 8 * scale, 8), _classes(torch, 5, 8 * scale)
+
+
 def small_ops(torch, scale, fused=False):
     """A damped oscillator, and its gradient: all dispatch, and no arithmetic to speak of."""
     stiffness = _normal(torch, 4 * scale).abs().requires_grad_()

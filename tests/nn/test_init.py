@@ -36,6 +36,18 @@ def test_fills_a_parameter_with_pytorchs_values(name, shape, args):
     assert_same(run(tensorlab), run(torch))
 
 
+@pytest.mark.parametrize(
+    ("name", "shape", "args"), [fill for fill in FILLS if hasattr(torch.nn.init, fill[0][:-1])]
+)
+def test_the_names_with_no_underscore_warn_and_fill(name, shape, args):
+    def run(lib):
+        lib.manual_seed(1)
+        with pytest.warns(FutureWarning, match=name):
+            return getattr(lib.nn.init, name[:-1])(lib.empty(shape), *args)
+
+    assert_same(run(tensorlab), run(torch))
+
+
 @pytest.mark.parametrize("name", ["conv_transpose2d", "tanh", "relu", "leaky_relu", "selu"])
 def test_gains(name):
     assert tensorlab.nn.init.calculate_gain(name) == torch.nn.init.calculate_gain(name)
