@@ -40,6 +40,9 @@ export function norm(value: number): string {
   return value >= 1e4 || value < 1e-2 ? value.toExponential(1) : threeDigits(value);
 }
 
+/** Orders names as people do, with cuda:2 before cuda:10. */
+export const naturally = new Intl.Collator("en", { numeric: true }).compare;
+
 const GPU_COLOURS = 6;
 
 export function deviceColour(device: string): string {

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
 _CHECK_VALUES = "--check-values"
+_COMMENT = re.compile(r"""(?P<quoted>'[^']*'|"[^"]*")|(?:^|\s)#.*""")
 _SAMPLE_SPECS = ("2xT4", "4xA100", "2xT4:512MiB")
 
 
@@ -42,8 +44,8 @@ class Magics:
     def __init__(self, shell: InteractiveShell) -> None:
         if registry.simulate_if_no_gpus() is not None:
             print(
-                f"tensorlab: no GPU was found, so this kernel has {registry.describe_gpus()}."
-                " Values are real; GPU times are modelled, and %timeit does not see them."
+                f"tensorlab: no GPU was found, so this kernel has {registry.describe_gpus()}.\n"
+                "Values are real; GPU times are modelled, and %timeit does not see them."
             )
         self._shell = shell
         self._session = Session(shell)
@@ -75,7 +77,7 @@ class Magics:
             "on": Command(
                 self._on,
                 f"[{_CHECK_VALUES}]",
-                "A live view under every cell that touches tensors; the option traces NaN and inf",
+                "A live view under each cell; the option traces NaN and inf",
                 (_CHECK_VALUES,),
             ),
             "off": Command(session.turn_off, "", "Stop recording, so that the lab costs nothing"),
@@ -120,7 +122,7 @@ class Magics:
             raise UsageError(f"%tensorlab has no command {name!r}; {advice}")
         command = self._commands[name]
         if command.argument != "EXPR":  # Python reads an expression's comment itself.
-            argument = f" {argument}".partition(" #")[0]
+            argument = _COMMENT.sub(lambda found: found["quoted"] or "", argument)
         argument = argument.strip()
         missing = not argument and command.argument.isupper()
         if missing or (argument and not command.argument):

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import base64
 import time
 import uuid
-import zlib
 from typing import TYPE_CHECKING, Any
 
 from IPython.display import display, update_display
 
 from tensorlab.lab import _text
+from tensorlab.lab._front_end import packed
 from tensorlab.lab._html import headline, summary_html
 from tensorlab.lab._publisher import Reading, Screen, publisher
 from tensorlab.lab._snapshots import Snapshots, encode
@@ -37,9 +36,9 @@ def saved_view(snapshot: Json, arrangement: str, text: str) -> dict[str, Any]:
     if (excess := len(placement["tensors"]) - _MOST_TENSORS_SAVED) > 0:
         largest = sorted(placement["tensors"], key=lambda row: -row["counted"])[:-excess]
         placement = {**placement, "tensors": largest, "omitted": placement["omitted"] + excess}
-    packed = zlib.compress(encode({**snapshot, "placement": placement}).encode())
+    content = encode({**snapshot, "placement": placement}).encode()
     return {
-        MIME_TYPE: {"layout": arrangement, "packed": base64.b64encode(packed).decode()},
+        MIME_TYPE: {"layout": arrangement, "packed": packed(content)},
         "text/html": html,
         "text/plain": text,
     }
@@ -51,7 +50,7 @@ class CellOutput(Screen):
     It appears only if the cell touches a tensor.
     """
 
-    def __init__(self, watcher: Watcher, opened: bool, has_widgets: bool) -> None:
+    def __init__(self, watcher: Watcher, opened: bool, live: bool) -> None:
         self._watcher = watcher
         self._arrangement = "open-line" if opened else "line"
         self._due = time.monotonic() + _QUICK_CELL_SECONDS
@@ -60,7 +59,7 @@ class CellOutput(Screen):
         with watcher.reading() as state:
             self._cell = state.marks.cells[-1]
             self._baseline = Baseline(state.totals)
-        if has_widgets:
+        if live:
             publisher.add(self)
 
     def reading(self) -> Reading | None:

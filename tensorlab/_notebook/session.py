@@ -22,9 +22,11 @@ from tensorlab.lab.sources import source_named
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
 
+    from tensorlab._notebook.panel import PanelFeed
+
 
 class Session:
-    """Records from the moment it is made. After `stop`, `watcher` holds the last recording."""
+    """Records from the moment it is made. After `turn_off`, `watcher` holds the last recording."""
 
     def __init__(self, shell: InteractiveShell) -> None:
         self.shell = shell
@@ -40,12 +42,8 @@ class Session:
         self._output: CellOutput | None = None
         self._for_one_cell = False
         self.cells = Cells(shell, self._cell_started, self._cell_ended)
+        self._panel: PanelFeed | None = None
         self._start()
-        self._panel = None
-        if self.has_kernel:
-            from tensorlab._notebook.panel import PanelFeed
-
-            self._panel = PanelFeed(lambda: self.watcher, lambda: self.cells.running is not None)
 
     @property
     def recording(self) -> bool:
@@ -130,7 +128,18 @@ class Session:
             self._has_suggested_torch = True
             print("tensorlab: this notebook uses PyTorch; `%tensorlab engine torch` watches that.")
 
+    def _is_attended(self) -> bool:
+        """Whether a person may be watching. Batch runners, such as nbconvert, refuse `input`."""
+        if not self.has_kernel:
+            return False
+        request = self.shell.kernel.get_parent() or {}
+        return bool(request.get("content", {}).get("allow_stdin", True))
+
     def _open_cell(self) -> None:
+        if self._panel is None and self._is_attended():
+            from tensorlab._notebook.panel import PanelFeed
+
+            self._panel = PanelFeed(lambda: self.watcher, lambda: self.cells.running is not None)
         self._label_files()
         if cell := self.cells.running:
             self.watcher.source.flush()
@@ -140,7 +149,8 @@ class Session:
     def _add_output(self) -> None:
         cell = self.cells.running
         if cell and self._output is None and (self.under_every_cell or cell.asks_for_views):
-            self._output = CellOutput(self.watcher, cell.asks_for_views, self.has_widgets)
+            live = self.has_widgets and self._is_attended()
+            self._output = CellOutput(self.watcher, cell.asks_for_views, live)
 
     def _close_cell(self) -> None:
         if self.recording:

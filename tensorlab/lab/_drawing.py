@@ -11,6 +11,7 @@ from typing import Any
 import graphviz
 
 from tensorlab._base.events import NodeMade
+from tensorlab._base.files import replacing
 from tensorlab._base.sizes import format_size
 from tensorlab.lab._folding import Fold, Folding
 from tensorlab.lab._units import counted
@@ -62,7 +63,7 @@ class Digraph(graphviz.Digraph):
         picture = self._draw_without_dot(format, options.get("engine"))
         if outfile is None:
             outfile = f"{source}.{format or self.format}"
-        with open(outfile, "wb") as file:
+        with replacing(outfile) as file:
             file.write(picture)
         if options.get("cleanup"):
             os.remove(source)
@@ -101,7 +102,7 @@ def draw(nodes: Sequence[NodeMade], names: Mapping[int, str]) -> Digraph:
     folding = Folding(nodes, _MOST_OPS_UNFOLDED)
     drawing = Digraph(
         "backward",
-        graph_attr={"newrank": "true", "ranksep": "0.3", "nslimit": "4", **_FONT},
+        graph_attr={"newrank": "true", "ranksep": "0.3", "nslimit": "4", "pad": "0.15", **_FONT},
         node_attr={"shape": "box", "style": "filled", "color": "#777777", **_FONT},
         edge_attr={"dir": "back", "arrowsize": "0.6", "color": "#555555", **_FONT},
     )
@@ -121,7 +122,7 @@ def draw(nodes: Sequence[NodeMade], names: Mapping[int, str]) -> Digraph:
         if closed:
             lines, look = [closed.label, counted(len(indices), "node")], {"shape": "box3d"}
         else:
-            lines = [names.get(node.leaf, node.name), f"{node.shape} on {node.device}"]
+            lines = [names.get(node.leaf, node.name), f"{node.shape or 'scalar'} on {node.device}"]
             look = {"style": "filled,rounded"} if node.leaf else {}
         if saved := dict(each for index in indices for each in nodes[index].saved):
             lines.append(f"saves {format_size(sum(saved.values()))}")

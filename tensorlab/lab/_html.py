@@ -1,90 +1,38 @@
-"""Snapshots as HTML: a report that carries the views, and a summary that needs no script."""
+"""A snapshot as plain HTML, which needs no script."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from html import escape
 
-from tensorlab._base.files import replacing
 from tensorlab._base.sizes import format_size
-from tensorlab.lab import _text
-from tensorlab.lab._front_end import bundle
-from tensorlab.lab._snapshots import Snapshots, encode
 from tensorlab.lab._snapshots.sites import Json
-from tensorlab.lab._state import State
 from tensorlab.lab._units import counted, format_seconds
 
 _MOST_ROWS = 10
 
-# The policy lets the page run its own code and forbids every request.
-_REPORT = """<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; \
-style-src 'unsafe-inline'; script-src 'unsafe-inline' 'wasm-unsafe-eval' blob:; worker-src blob:">
-<link rel="icon" href="data:,">
-<title>tensorlab report</title>
-<style>
-:root {{ color-scheme: light dark; }}
-body {{ max-width: 1280px; margin: 0 auto; padding: 8px 20px; font: 13px system-ui, sans-serif; }}
-h1 {{ margin-bottom: 4px; font-size: 18px; font-weight: 600; }}
-p {{ margin-top: 0; }}
-</style>
-</head>
-<body>
-<h1>tensorlab report</h1>
-<p>{headline}</p>
-<main id="views"><noscript>{summary}</noscript></main>
-<script type="application/json" id="snapshot">{snapshot}</script>
-<script type="application/json" id="source">{source}</script>
-<script type="module">
-const read = (id) => JSON.parse(document.getElementById(id).textContent);
-const source = new Blob([read("source")], {{ type: "text/javascript" }});
-const {{ show }} = await import(URL.createObjectURL(source));
-const main = document.getElementById("views");
-main.replaceChildren();
-show(main, read("snapshot"), "dashboard");
-</script>
-</body>
-</html>
-"""
-
-
-def write_report(state: State, path: str | os.PathLike[str]) -> None:
-    """Write one file that shows every view, offline."""
-    snapshot = Snapshots(state).whole
-    page = _REPORT.format(
-        headline=escape(_text.plan(state).partition("\n")[0] if state.plan else headline(snapshot)),
-        summary=summary_html(snapshot, "dashboard"),
-        snapshot=_inside_script(encode(snapshot)),
-        source=_inside_script(encode(bundle())),
-    )
-    with replacing(path) as file:
-        file.write(page.encode(errors="replace"))
-
-
-def _inside_script(json_text: str) -> str:
-    """JSON in which the HTML parser can find no tag or comment."""
-    return json_text.replace("<", "\\u003c")
-
 
 def headline(snapshot: Json) -> str:
-    """Memory change per GPU, transfers and graph size, in one line of text."""
+    """Memory change per GPU, transfers and graph size, as `CellLine.tsx` words them."""
     figures = snapshot["headline"]
-    parts = [
-        f"{each['device']} {'−' if each['change'] < 0 else '+'}{format_size(abs(each['change']))}"
-        for each in figures["memory"]
-    ]
+    parts = [_memory_change(snapshot, **each) for each in figures["memory"]]
     if count := figures["transfers"]["count"]:
         parts.append(f"{counted(count, 'transfer')}, {format_size(figures['transfers']['bytes'])}")
     if figures["nodes"]:
         parts.append(f"graph of {counted(figures['nodes'], 'node')}")
     if snapshot["findings"]:
         parts.append(counted(len(snapshot["findings"]), "finding"))
-    return " · ".join(parts) or "no GPU memory, transfers or graph"
+    if not parts:
+        busy = [each for each in snapshot["devices"] if each["allocated"]]
+        parts = [f"{each['name']} holds {format_size(each['allocated'])}" for each in busy]
+    return " · ".join(parts) or "no tensors are alive"
+
+
+def _memory_change(snapshot: Json, device: str, change: int) -> str:
+    if change:
+        return f"{device} {'−' if change < 0 else '+'}{format_size(abs(change))}"
+    peak = snapshot["memory"]["cells"][-1]["devices"][device]["peak"]
+    return f"{device} peaked at {format_size(peak)}"
 
 
 def summary_html(snapshot: Json, arrangement: str) -> str:

@@ -46,7 +46,7 @@ class Run:
 
     def to_html(self, path: FilePath) -> None:
         """Write a report: one file that works offline."""
-        from tensorlab.lab._html import write_report
+        from tensorlab.lab._report import write_report
 
         with self._reading(names=True) as state:
             write_report(state, path)

@@ -13,22 +13,21 @@ except ImportError as error:
         f"tensorlab's widgets need {error.name}; install tensorlab with its `lab` extra"
     ) from error
 
-from tensorlab.lab._front_end import bundle
+from tensorlab.lab._front_end import IMPORT_PACKED, packed_views
 from tensorlab.lab._html import summary_html
 from tensorlab.lab._publisher import Reading, Screen, publisher
 from tensorlab.lab._run import Run
 from tensorlab.lab._snapshots import Snapshots, encode
 from tensorlab.lab._watcher import Watcher
 
-# The views are two megabytes, so one hidden widget carries them and the others borrow from it.
-_CARRIER = """
+# The views are large, so one hidden widget carries them and the others borrow from it. They are
+# unpacked only to render, since anywidget gives up on a widget that takes 2 s to initialize.
+_CARRIER = f"""
+const importPacked = {IMPORT_PACKED};
 let views;
-export default {
-  initialize({ model }) {
-    const source = new Blob([model.get("source")], { type: "text/javascript" });
-    return { load: () => (views ??= import(URL.createObjectURL(source))) };
-  },
-};
+export default {{
+  initialize: ({{ model }}) => ({{ load: () => (views ??= importPacked(model.get("source"))) }}),
+}};
 """
 _BORROWER = """
 export default {
@@ -48,7 +47,7 @@ class _Carrier(anywidget.AnyWidget):
     @classmethod
     def shared(cls) -> _Carrier:
         if cls._current is None or cls._current.comm is None:
-            cls._current = cls(source=bundle())
+            cls._current = cls(source=packed_views())
         return cls._current
 
 
@@ -127,7 +126,7 @@ class _LiveView(SnapshotWidget):
     def __init__(self, run: Run | None = None, **traits: Any) -> None:
         if run is not None and not isinstance(run, Run):
             raise TypeError(f"expected a run from lab.record or lab.load, got {type(run).__name__}")
-        bundle()  # If it is missing, fail before anything starts.
+        packed_views()  # If they are missing, fail before anything starts.
         self._follower = follower = _Follower(run)
         with follower.reading()(True) as state:
             snapshot = encode(Snapshots(state).whole)

@@ -103,7 +103,8 @@ def test_all_four_views_change_while_the_cell_runs_and_outlive_the_kernel(lab, s
 def test_the_panel_gauge_and_gutter_survive_a_reload_and_a_restart(lab, server):
     work = 'kept = torch.ones(512, 512, device="cuda")\ncopy = kept.to("cuda:1")\nkept.sum().item()'
     slow = 'during = kept * 2\nwait_for("more")\nafter_reload = kept * 3\nwait_for("end")'
-    write_notebook(server.root / "panel.ipynb", [SETUP, work, slow])
+    brief, on_host = "torch.cat([kept, kept]);", "small = torch.ones(256)"
+    write_notebook(server.root / "panel.ipynb", [SETUP, work, slow, brief, on_host])
     lab.open("panel.ipynb")
     switch = lab.notebook.get_by_role("switch", name="tensorlab")
     lab.command("tensorlab:open-panel")
@@ -121,6 +122,10 @@ def test_the_panel_gauge_and_gutter_survive_a_reload_and_a_restart(lab, server):
     view(lab.panel, "placement").get_by_role("button", name="In[2]:2").click()
     expect(lab.cell(1).locator(".cm-content")).to_be_focused()
     assert lab.cursor() == [1, 2]
+
+    lab.run(3, 4)
+    expect(lab.cell(3).locator(".tl-headline")).to_have_text(re.compile("cuda:0 peaked at 3 MiB"))
+    expect(lab.cell(4).locator(".tl-headline")).to_have_text(re.compile("cpu holds 1 KiB"))
 
     lab.start(2)
     expect(lab.panel).to_contain_text("during")

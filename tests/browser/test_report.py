@@ -78,6 +78,19 @@ def test_placement_counts_shared_storage_once_and_filters(show):
     expect(rows.locator("code")).to_have_text(["window"])
 
 
+def test_a_narrow_page_keeps_long_names_and_code_in_sight(page, show):
+    with lab.record(simulate=2) as run:
+        pretrained_embeddings = torch.ones(16, 32, 64).cuda()  # noqa: F841
+    page.set_viewport_size({"width": 420, "height": 900})
+    view = show(run, "Overview")
+    name = view.get_by_role("listitem").locator("code")
+    expect(name).to_have_text("pretrained_embeddings")
+    assert name.evaluate("element => element.scrollWidth <= element.clientWidth")
+    expect(view.get_by_role("list")).to_have_count(1)  # The idle GPU has no lane.
+    code = view.get_by_role("table", name="Copies by line").locator("code")
+    assert code.bounding_box()["width"] > 300
+
+
 def test_ten_thousand_tensors_need_few_elements(show):
     with lab.record(simulate=1) as run:
         kept = [torch.empty(1, device="cuda") for _ in range(10_000)]  # noqa: F841

@@ -27,6 +27,13 @@ def test_a_cell_gets_a_line_only_when_the_lab_is_on_and_it_touched_tensors(run):
     assert run("del b") == ""
 
 
+def test_a_line_with_no_change_to_tell_gives_the_peak_or_what_is_held(run):
+    run("%tensorlab on")
+    assert run("a = torch.ones(256)") == "tensorlab: cpu holds 1.00 KiB\n"
+    assert run(f"b = {MIB_ON_GPU}\ndel b") == "tensorlab: cuda:0 peaked at 1.00 MiB\n"
+    assert run("a += 1\ndel a") == "tensorlab: no tensors are alive\n"
+
+
 def test_the_cell_that_loads_the_lab_is_watched_too(shell, run):
     run("%unload_ext tensorlab")
     assert not bus.active
@@ -96,8 +103,8 @@ def test_a_warning_appears_under_its_cell(run):
 def test_report_writes_a_file(run, tmp_path):
     need(BUNDLE.exists(), "the front end is not built")
     run(f"my_weights = {MIB_ON_GPU}")
-    run("%tensorlab report 'my report.html'")
-    assert "my_weights" in (tmp_path / "my report.html").read_text()
+    run("%tensorlab report 'my #1.html'  # A comment.")
+    assert "my_weights" in (tmp_path / "my #1.html").read_text()
     assert "does not exist" in run("%tensorlab report nowhere/report.html")
 
 

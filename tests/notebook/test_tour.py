@@ -10,7 +10,7 @@ CHECKOUT = Path(__file__).parents[2]
 
 
 @pytest.mark.parametrize("gpus", [2, 1])
-def test_the_tour_learns_the_digits_and_saves_a_summary(gpus, tmp_path, monkeypatch):
+def test_the_tour_learns_the_digits_and_saves_a_summary(gpus, tmp_path, monkeypatch, caplog):
     for package in ("nbclient", "ipykernel", "sklearn", "pygraphviz"):
         need(importlib.util.find_spec(package), f"{package} is not installed")
     import nbclient
@@ -20,7 +20,9 @@ def test_the_tour_learns_the_digits_and_saves_a_summary(gpus, tmp_path, monkeypa
     monkeypatch.setenv("PYTHONPATH", str(CHECKOUT))
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     tour = nbformat.read(CHECKOUT / "notebooks" / "tour.ipynb", as_version=4)
-    nbclient.execute(tour, cwd=tmp_path, store_widget_state=False)
+    nbclient.execute(tour, cwd=tmp_path)
+    assert "comm target" not in caplog.text
+    assert "widgets" not in tour.metadata  # Their state would carry a copy of the views.
     outputs = {cell.id: cell.outputs for cell in tour.cells if cell.cell_type == "code"}
 
     [printed] = [each.text for each in outputs["test"] if each.output_type == "stream"]

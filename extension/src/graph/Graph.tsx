@@ -202,7 +202,7 @@ function Replay({ graph, turns, setTurns }: ReplayProps) {
 }
 
 function Legend({ graph: { nodes, omitted } }: { graph: GraphData }) {
-  const devices = [...new Set(nodes.map((node) => node.device))].sort();
+  const devices = [...new Set(nodes.map((node) => node.device))].sort(format.naturally);
   return (
     <div class="tl-legend">
       {devices.map((device) => (

@@ -6,7 +6,8 @@ import viewStyle from "../../style/views.css";
 import { ChoicesContext, SnapshotContext, type Choices } from "../parts/hooks";
 import { Empty } from "../parts/labels";
 import { VERSION, type Layout, type Snapshot } from "../snapshot";
-import { CellLine, Dashboard, View } from "../views/Dashboard";
+import { CellLine } from "../views/CellLine";
+import { Dashboard, View } from "../views/Dashboard";
 
 const style = document.createElement("style");
 style.textContent = viewStyle + graphStyle;

@@ -1,14 +1,15 @@
 import type { ComponentChildren } from "preact";
-import { useRef, useState } from "preact/hooks";
+import { useEffect, useState } from "preact/hooks";
 
 const ROW_HEIGHT = 22;
 const SPARE_ROWS = 12;
+const STEADY_MS = 6000; // Longer than the longest pause between snapshots.
 
 interface Props<Row> {
   label: string;
   rows: Row[];
   visibleRows: number;
-  /** Never shrink, so that rows which come and go do not shake what lies below. */
+  /** Shrink only after a while, so that rows which come and go do not shake what lies below. */
   steady?: boolean;
   keyOf: (row: Row) => string;
   draw: (row: Row) => ComponentChildren;
@@ -17,13 +18,19 @@ interface Props<Row> {
 /** A scrolling list that has elements only for the rows in sight. */
 export function VirtualList<Row>({ label, rows, visibleRows, steady, keyOf, draw }: Props<Row>) {
   const [top, setTop] = useState(0);
-  const tallest = useRef(0);
-  if (steady) tallest.current = Math.max(tallest.current, Math.min(rows.length, visibleRows));
+  const shown = Math.min(rows.length, visibleRows);
+  const [tallest, setTallest] = useState(0);
+  useEffect(() => {
+    if (!steady) return;
+    if (shown >= tallest) return setTallest(shown);
+    const timer = setTimeout(() => setTallest(shown), STEADY_MS);
+    return () => clearTimeout(timer);
+  }, [steady, shown, tallest]);
   const first = Math.max(0, Math.min(top, rows.length - visibleRows) - SPARE_ROWS);
   return (
     <div
       class="tl-list"
-      style={{ minHeight: tallest.current * ROW_HEIGHT, maxHeight: visibleRows * ROW_HEIGHT }}
+      style={{ minHeight: tallest * ROW_HEIGHT, maxHeight: visibleRows * ROW_HEIGHT }}
       onScroll={(event) => setTop(Math.floor(event.currentTarget.scrollTop / ROW_HEIGHT))}
     >
       <div

@@ -1,10 +1,9 @@
 import type { FunctionComponent } from "preact";
-import * as format from "../format";
 import { Graph } from "../graph/Graph";
 import { useChoice, useSnapshot } from "../parts/hooks";
-import { Chevron, DeviceName } from "../parts/labels";
+import { Chevron } from "../parts/labels";
 import type { ViewName } from "../snapshot";
-import { FindingList, Findings } from "./Findings";
+import { Findings } from "./Findings";
 import { Memory } from "./Memory";
 import { Placement } from "./Placement";
 import { Transfers } from "./Transfers";
@@ -27,7 +26,6 @@ const TITLES: Record<Tab, string> = {
   findings: "Findings",
 };
 const TABS = Object.keys(TITLES) as Tab[];
-const MOST_FINDINGS_UNDER_A_CELL = 3;
 
 export function View({ name, brief }: { name: ViewName; brief?: boolean }) {
   const Component = VIEWS[name];
@@ -85,48 +83,5 @@ function Overview({ open }: { open(tab: Tab): void }) {
         </section>
       ))}
     </div>
-  );
-}
-
-/** One quiet line that opens into the dashboard. */
-export function CellLine({ openAtFirst }: { openAtFirst: boolean }) {
-  const { headline, findings, running } = useSnapshot();
-  const [open, setOpen] = useChoice("line", openAtFirst);
-  const { memory, transfers, nodes } = headline;
-  const serious = findings.filter((finding) => finding.severity !== "hint");
-  return (
-    <>
-      <button class="tl-headline" aria-expanded={open} onClick={() => setOpen(!open)}>
-        <span class="tl-key">
-          <Chevron open={open} />
-          tensorlab
-          {running && <i class="tl-live" title="Updating while the cell runs" />}
-        </span>
-        {memory.map(({ device, change }) => (
-          <span class="tl-key">
-            <DeviceName name={device} /> <b>{format.change(change)}</b>
-          </span>
-        ))}
-        {transfers.count > 0 && (
-          <span>
-            {format.plural(transfers.count, "transfer")} <b>{format.bytes(transfers.bytes)}</b>
-          </span>
-        )}
-        {nodes > 0 && (
-          <span>
-            graph <b>{format.plural(nodes, "node")}</b>
-          </span>
-        )}
-        {findings.length > 0 && (
-          <span class={`tl-severity tl-${findings[0].severity}`}>
-            {format.plural(findings.length, "finding")}
-          </span>
-        )}
-      </button>
-      {serious.length > 0 && (
-        <FindingList findings={serious.slice(0, MOST_FINDINGS_UNDER_A_CELL)} />
-      )}
-      {open && <Dashboard />}
-    </>
   );
 }

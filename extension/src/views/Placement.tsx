@@ -32,11 +32,11 @@ export function Placement({ brief }: { brief?: boolean }) {
       </Empty>
     );
   }
-  // In the overview, an optimizer's step counters should not cost the GPUs a third of the width.
+  // In the overview, an idle GPU or an optimizer's step counters should not cost a lane's room.
   const total = format.sum(devices, (device) => device.allocated);
-  const slight = devices.filter(
-    ({ peak, allocated }) => brief && peak === null && allocated < SLIGHT_SHARE * total,
-  );
+  const isSlight = ({ name, peak, allocated }: Device) =>
+    peak === null ? allocated < SLIGHT_SHARE * total : !lanes.has(name);
+  const slight = brief ? devices.filter(isSlight) : [];
   return (
     <>
       {!brief && (
@@ -75,12 +75,18 @@ export function Placement({ brief }: { brief?: boolean }) {
             />
           ))}
       </div>
-      {slight.map(({ name, allocated }) => (
-        <span class="tl-legend tl-quiet">
-          <DeviceName name={name} /> {format.plural(lanes.get(name)?.length ?? 0, "tensor")},{" "}
-          {format.bytes(allocated)}
-        </span>
-      ))}
+      {slight.length > 0 && (
+        <div class="tl-legend tl-quiet">
+          {slight.map(({ name, allocated }) => (
+            <span class="tl-key">
+              <DeviceName name={name} />
+              {lanes.has(name)
+                ? `${format.plural(lanes.get(name)!.length, "tensor")}, ${format.bytes(allocated)}`
+                : "empty"}
+            </span>
+          ))}
+        </div>
+      )}
       {placement.omitted > 0 && (
         <p class="tl-note">{format.plural(placement.omitted, "smaller tensor")} not listed.</p>
       )}
@@ -108,15 +114,16 @@ function matches(tensor: TensorRow, words: string[]): boolean {
 
 function Changes() {
   const { changes } = useSnapshot().placement;
-  if (!changes) return null;
+  const nonzero = Object.entries(changes ?? {}).filter(([, { count }]) => count > 0);
+  if (!nonzero.length) return null;
   return (
     <span class="tl-changes">
       <span class="tl-quiet">This cell</span>
-      {Object.entries(changes).map(([what, { count, bytes }]) => (
+      {nonzero.map(([what, { count, bytes }]) => (
         <span class="tl-key">
           <i class={`tl-change tl-${what}`} />
           {what} {format.whole(count)}
-          {count > 0 && <span class="tl-quiet">{format.bytes(bytes)}</span>}
+          <span class="tl-quiet">{format.bytes(bytes)}</span>
         </span>
       ))}
     </span>
@@ -135,7 +142,7 @@ function Splits() {
         name,
         parts: [...format.groupBy(members, (tensor) => tensor.device)]
           .map(([device, rows]) => ({ device, bytes: format.sum(rows, (row) => row.counted) }))
-          .sort((a, b) => a.device.localeCompare(b.device)),
+          .sort((a, b) => format.naturally(a.device, b.device)),
       }))
       .filter(({ parts }) => parts.length > 1);
   }, [tensors]);
@@ -209,12 +216,20 @@ function GroupRow({ branch, open, toggle }: { branch: Branch; open: boolean; tog
   const [{ site, shape }] = branch.tensors;
   return (
     <>
-      <button class="tl-name" style={indent(branch)} aria-expanded={open} onClick={toggle}>
-        <Chevron open={open} />
-        <code class="tl-clip">{branch.label}</code>
-      </button>
-      <span class="tl-quiet tl-shape">
-        {shape && format.plural(branch.tensors.length, "tensor")}
+      <span class="tl-lead">
+        <button
+          class="tl-name"
+          style={indent(branch)}
+          title={branch.label}
+          aria-expanded={open}
+          onClick={toggle}
+        >
+          <Chevron open={open} />
+          <code class="tl-clip">{branch.label}</code>
+        </button>
+        <span class="tl-quiet tl-shape">
+          {shape && format.plural(branch.tensors.length, "tensor")}
+        </span>
       </span>
       <span class="tl-figure">{format.bytes(branch.bytes)}</span>
       <SiteLink site={site} />
@@ -232,19 +247,21 @@ function TensorLine({ branch }: { branch: Branch }) {
   const dtype = tensor.dtype.replace(/float(?=\d)/, "f").replace(/int(?=\d)/, "i");
   return (
     <>
-      <span class="tl-name" style={indent(branch)} title={names.join(" = ")}>
-        <i
-          class={`tl-change tl-${tensor.change ?? "unchanged"}`}
-          title={tensor.change ? `This cell ${tensor.change} it` : undefined}
-        />
-        <code class="tl-clip">{branch.label}</code>
-        <span class={`tl-gradient tl-${tensor.gradient}`} title={meaning}>
-          {glyph}
+      <span class="tl-lead" title={`${names.join(" = ")}\n${shape} ${tensor.dtype}`}>
+        <span class="tl-name" style={indent(branch)}>
+          <i
+            class={`tl-change tl-${tensor.change ?? "unchanged"}`}
+            title={tensor.change ? `This cell ${tensor.change} it` : undefined}
+          />
+          <code class="tl-clip">{branch.label}</code>
+          <span class={`tl-gradient tl-${tensor.gradient}`} title={meaning}>
+            {glyph}
+          </span>
+          {names.length > 1 && <span class="tl-quiet tl-clip tl-alias">= {names[1]}</span>}
         </span>
-        {names.length > 1 && <span class="tl-quiet tl-clip tl-alias">= {names[1]}</span>}
-      </span>
-      <span class="tl-shape" title={`${shape} ${tensor.dtype}`}>
-        {shape} <span class="tl-quiet">{dtype}</span>
+        <span class="tl-shape">
+          {shape} <span class="tl-quiet">{dtype}</span>
+        </span>
       </span>
       {tensor.shares === null ? (
         <span class="tl-figure">{format.bytes(tensor.counted)}</span>

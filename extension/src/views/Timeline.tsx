@@ -101,7 +101,7 @@ function laneOrder(spans: Span[]): string[] {
   const key = (lane: string) => lane.replace("host", "");
   const hostOf = (lane: string) => lane.replace(/cuda:.*/, "host");
   const lanes = [...new Set(spans.flatMap(({ lane }) => [hostOf(lane), lane]))];
-  return lanes.sort((a, b) => key(a).localeCompare(key(b), "en", { numeric: true }));
+  return lanes.sort((a, b) => format.naturally(key(a), key(b)));
 }
 
 function plotOptions(spans: Span[], lanes: string[], picked?: Span): Plot.PlotOptions {
@@ -124,7 +124,7 @@ function plotOptions(spans: Span[], lanes: string[], picked?: Span): Plot.PlotOp
     x: {
       domain: [0, length],
       label: null,
-      ticks: 4,
+      tickSpacing: 130,
       tickSize: 0,
       tickFormat: (time: number) => (time ? about + format.seconds(time) : "0"),
       grid: true,

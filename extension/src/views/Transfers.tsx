@@ -113,7 +113,9 @@ function Fused({ kernel: { site, ops, source } }: { kernel: FusedKernel }) {
 
 /** Bytes sent from each device to each other. */
 function Matrix({ copies }: { copies: CopyRow[] }) {
-  const devices = [...new Set(copies.flatMap((row) => [row.source, row.target]))].sort();
+  const devices = [...new Set(copies.flatMap((row) => [row.source, row.target]))].sort(
+    format.naturally,
+  );
   const sent = (source: string, target: string) =>
     format.sum(copies, (row) => (row.source === source && row.target === target ? row.bytes : 0));
   const matrix = devices.map((source) => devices.map((target) => sent(source, target)));

@@ -65,11 +65,12 @@ export function memoryPlot({ track, capacity, memory, picked }: Subject): Plot.P
   const limit = capacity !== null && capacity <= 4 * highest ? [capacity] : [];
   const top = Math.max(highest, ...limit, peak.bytes * 1.12) * 1.04;
 
+  // A cell starts at its own first change; `tick` is the last before it.
   const cells = memory.cells
     .filter(({ tick }) => tick >= start)
-    .map(({ label, tick }) => ({ label: label.split("::").at(-1)!, x: xOf(tick) }));
+    .map(({ label, tick }) => ({ label: label.split("::").at(-1)!, x: xOf(tick + 1) }));
   const roomy = cells.filter(
-    ({ x, label }, index) => (cells[index + 1]?.x ?? 1.05) - x > label.length * CHARACTER_WIDTH,
+    ({ x, label }, index) => (cells[index + 1]?.x ?? 1) - x > label.length * CHARACTER_WIDTH,
   );
   const steps = memory.steps.map(([number, tick]) => ({ number, x: xOf(tick) }));
   const stepAt = new Map<number, string>();
@@ -121,6 +122,7 @@ export function memoryPlot({ track, capacity, memory, picked }: Subject): Plot.P
       dy: -8,
       fill: "var(--tl-text)",
       stroke: "var(--tl-surface)",
+      strokeWidth: 7,
     }),
   ];
   const kinds = [...KINDS.keys()];

@@ -1,6 +1,6 @@
 /** Arranges a device's tensors under the modules and containers in their names. */
 
-import { groupBy, sum } from "../format";
+import { groupBy, naturally, sum } from "../format";
 import type { TensorRow } from "../snapshot";
 
 export type Order = "size" | "name" | "made";
@@ -15,10 +15,9 @@ export interface Branch {
   children: Branch[];
 }
 
-const collator = new Intl.Collator("en", { numeric: true });
 const COMPARE: Record<Order, (a: Branch, b: Branch) => number> = {
   size: (a, b) => b.bytes - a.bytes,
-  name: (a, b) => collator.compare(a.label, b.label),
+  name: (a, b) => naturally(a.label, b.label),
   made: () => 0,
 };
 

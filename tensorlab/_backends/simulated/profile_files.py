@@ -69,6 +69,8 @@ def _checked(key: str, value: Any) -> Any:
         return value
     if key in _SIZES:
         value = parse_size(value)
+    if kind == "int" and type(value) is float and value.is_integer():  # As spreadsheets write it.
+        value = int(value)
     is_number = type(value) is int or (type(value) is float and kind == "float")
     if not (is_number and 0 <= value < _LARGEST_FIGURE and (value or key in _MAY_BE_ZERO)):
         wanted = "a number" if kind == "float" else "a whole number"

@@ -98,6 +98,11 @@ def test_a_profile_may_change_a_built_in_one(tmp_path):
     assert (profile.name, profile.capacity, profile.memory_gbps) == ("Mine", 6 * 2**30, 320)
 
 
+def test_a_whole_number_may_have_a_point(tmp_path):
+    (tmp_path / "card.json").write_text(based(multiprocessors=46.0))
+    assert repr(read_profile(tmp_path / "card.json").multiprocessors) == "46"
+
+
 def based(**figures):
     return json.dumps({"version": 1, "base": "T4", **figures})
 
