@@ -55,7 +55,8 @@ def accumulate(leaf: Tensor, grads: Gradients) -> None:
         reporting.gradient_accumulated(leaf, old is not None)
     if leaf._leaf.after_accumulating:
         for hook in leaf._leaf.after_accumulating.listed():
-            if hook(leaf) is not None:
+            returned = hook(leaf)  # The leaf itself, if the hook ends in an in-place op on it.
+            if returned is not None and returned is not leaf:
                 raise RuntimeError("a post-accumulate hook must return None; change .grad in place")
 
 

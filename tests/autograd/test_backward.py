@@ -135,6 +135,19 @@ def test_hooks_run_in_pytorchs_order():
     both(program)
 
 
+def test_a_post_accumulate_hook_may_return_its_leaf_and_nothing_else():
+    def program(lib):
+        x, y = leaf(lib, 1, 2), leaf(lib, 3)
+        x.register_post_accumulate_grad_hook(lambda t: t.add_(t.grad, alpha=-0.1))
+        x.sum().backward()
+        y.register_post_accumulate_grad_hook(lambda t: t.grad)
+        with pytest.raises(RuntimeError, match="return None"):
+            y.sum().backward()
+        return x
+
+    both(program)
+
+
 def test_retain_grad_follows_a_write_and_a_hook_does_not():
     def program(lib):
         seen, y = [], leaf(lib, 1, 2) * 1

@@ -98,6 +98,17 @@ def test_dlpack_shares_memory_both_ways():
     tensorlab.from_dlpack(theirs).add_(1)
     from_capsule = tensorlab.from_dlpack(torch.utils.dlpack.to_dlpack(theirs))
     assert ours.tolist() == from_capsule.tolist() == [[2, 2]] * 3
+    from_capsule.add_(1)
+    assert ours.tolist() == [[3, 3]] * 3
+
+
+def test_a_capsules_memory_outlives_its_maker_and_a_read_only_one_is_copied():
+    kept = tensorlab.from_dlpack(torch.utils.dlpack.to_dlpack(torch.full((1 << 18,), 2.0)))
+    assert kept.sum().item() == 1 << 19
+    array = np.zeros(2)
+    array.flags.writeable = False
+    tensorlab.from_dlpack(array.__dlpack__(max_version=(1, 0))).add_(1)
+    assert array.tolist() == [0, 0]
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda t: pickle.loads(pickle.dumps(t))])

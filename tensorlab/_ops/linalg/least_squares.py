@@ -159,8 +159,8 @@ def lstsq(
     rank, sizes = a.new_empty(0, dtype=dtypes.int64), a.new_empty(0, dtype=real)
     residuals = solution.flatten()[:0].abs()  # Even when empty, it has a history.
     if driver != "gels":
-        found = svdvals(a.detach())
-        rank = _count_above(found, *_tolerances("linalg.lstsq", a, None, rcond))
+        found = svdvals(input.detach())
+        rank = _count_above(found, *_tolerances("linalg.lstsq", input, None, rcond))
         sizes = sizes if driver == "gelsy" else found
     if rows > columns and driver != "gelsy" and (driver == "gels" or bool((rank == columns).all())):
         errors = a @ solution - b

@@ -78,15 +78,22 @@ class _HostCapsule:
         return _DLPACK_CPU, 0
 
 
-def from_dlpack(ext_tensor: Any) -> Tensor:
-    """A tensor that shares the memory of any object with `__dlpack__`.
+class _Writable:
+    """An unversioned capsule cannot say that it is writable, so NumPy takes it for read-only."""
 
-    A bare capsule cannot say that it is writable, so its values are copied.
-    """
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array  # It keeps the memory.
+        self.__array_interface__ = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+
+
+def from_dlpack(ext_tensor: Any) -> Tensor:
+    """A tensor that shares the memory of a DLPack capsule, or of an object with `__dlpack__`."""
     if isinstance(ext_tensor, TensorBase):
         return copies.detach(ext_tensor)  # type: ignore[arg-type]
     if type(ext_tensor).__name__ == "PyCapsule":
-        ext_tensor = _HostCapsule(ext_tensor)
+        array = np.from_dlpack(_HostCapsule(ext_tensor))
+        is_versioned = "versioned" in repr(ext_tensor)
+        return shared(array if is_versioned else np.asarray(_Writable(array)), HOST, "from_dlpack")
     if not hasattr(ext_tensor, "__dlpack_device__"):
         raise TypeError(f"from_dlpack needs an object with __dlpack__, not {type(ext_tensor)}")
     kind, index = ext_tensor.__dlpack_device__()

@@ -118,6 +118,7 @@ CASES = [
     factored("linalg.eig", T(3, 3), call=lambda lib, a: lib.linalg.eig(a)[1].abs().sum(1)),
     factored("linalg.lstsq", solvable(4, 3), T(4, 2), driver="gels"),
     factored("linalg.lstsq", solvable(2, 3), T(2), driver="gelsd", grads=0),
+    factored("linalg.lstsq", solvable(1, 2, 3), T(2, 2, 2), driver="gelsd", grads=0),
     factored("linalg.tensorinv", T(4, 2, 2), 1),
     factored("linalg.tensorsolve", T(2, 2, 4), T(2, 2)),
     *[factored("linalg.matrix_power", solvable(2, 3, 3), n) for n in (-2, 0, 1, 5)],
