@@ -11,10 +11,11 @@ function describe({ name, card, simulated, allocated, capacity, peak }: Device):
   return `${name} (${simulated ? "simulated " : ""}${card}): ${used} of ${all}, peak ${most}`;
 }
 
-/** The status bar's gauge of each GPU's memory. */
+/** A gauge of each GPU's memory. */
 export class Gauge extends Widget {
   constructor(private readonly openPanel: () => void) {
     super();
+    this.id = "tensorlab-gauge";
   }
 
   follow(feed: Feed | null): void {

@@ -27,6 +27,7 @@ const RESET = "tensorlab:reset";
 const SIMULATE = "tensorlab:simulate";
 const REPORT = "tensorlab:report";
 const RANK_BEFORE_HTML = 0;
+const RANK_AFTER_MENU_SPACER = 10_500; // Notebook 7 has no status bar.
 
 /** Run a `%tensorlab` command, and tell the user if it fails. */
 async function command(feed: Feed | null, line: string, success?: string): Promise<void> {
@@ -98,7 +99,8 @@ async function activate(
   const gauge = new Gauge(() => void app.commands.execute(OPEN_PANEL));
   app.shell.add(panel, "right", { rank: 500 });
   restorer?.add(panel, panel.id);
-  statusBar?.registerStatusItem(ID, { item: gauge, align: "right", rank: 100 });
+  if (statusBar) statusBar.registerStatusItem(ID, { item: gauge, align: "right", rank: 100 });
+  else app.shell.add(gauge, "menu", { rank: RANK_AFTER_MENU_SPACER });
   addCommands(app, panel, current);
   for (const id of [OPEN_PANEL, TOGGLE, RESET, SIMULATE, REPORT]) {
     palette?.addItem({ command: id, category: "tensorlab" });

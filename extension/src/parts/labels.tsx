@@ -59,7 +59,7 @@ export function DeviceHeading({ device }: { device: Device }) {
       <span class="tl-figure">
         {format.bytes(device.allocated)}
         {device.capacity !== null && (
-          <span class="tl-quiet"> of {format.bytes(device.capacity)}</span>
+          <span class="tl-quiet tl-capacity"> of {format.bytes(device.capacity)}</span>
         )}
       </span>
     </div>

@@ -119,10 +119,10 @@ export function memoryPlot({ track, capacity, memory, picked }: Subject): Plot.P
       text: () => `peak ${format.bytes(peak.bytes)}`,
       textAnchor: peakIsLate ? "end" : "start",
       dx: peakIsLate ? -5 : 5,
-      dy: -8,
+      dy: -9,
       fill: "var(--tl-text)",
       stroke: "var(--tl-surface)",
-      strokeWidth: 7,
+      strokeWidth: 5,
     }),
   ];
   const kinds = [...KINDS.keys()];
