@@ -76,14 +76,18 @@ def assert_close(
 
 def _as_tensors(got: Any, want: Any, allow_subclasses: bool) -> tuple[Tensor, Tensor]:
     if isinstance(got, Number) and isinstance(want, Number):
-        both = np.array([got, want])
-        return tensor(both[0]), tensor(both[1])
+        return _as_widest(got), _as_widest(want)
     related = isinstance(got, type(want)) or isinstance(want, type(got))
     if not (related if allow_subclasses else type(got) is type(want)):
         raise TypeError(f"cannot compare a {type(got).__name__} with a {type(want).__name__}")
     if isinstance(got, Tensor):
         return got, want
     return tensor(got), tensor(want)
+
+
+def _as_widest(number: Any) -> Tensor:
+    plain = number.item() if isinstance(number, np.generic) else number
+    return tensor(np.array(plain), device="cpu")
 
 
 def _attribute_mismatch(got: Tensor, want: Tensor, names: list[str]) -> str | None:

@@ -141,9 +141,11 @@ def _kernel(chain: Chain, how: str | None, kinds: tuple[str, ...]) -> Any:
     if how is not None:
         fold, start = _FOLDS[how]
         call = f"fused_chain({', '.join(passed)})"
-        finish = "y = T(a / (_in_ind.size() / _out_ind.size()))" if how == "mean" else "y = T(a)"
+        finish = "y = T(a / terms)" if how == "mean" else "y = T(a)"
+        # A second input also keeps CuPy from rewriting this for CUB, which goes by the kernel's
+        # name for a mean, takes the input's type for the result's, and may transpose `out`.
         return cupy.ReductionKernel(
-            inputs, "T y", call, fold, finish, start, "fused", real, **options
+            f"{inputs}, int64 terms", "T y", call, fold, finish, start, "fused", real, **options
         )
     predicates = [chain.links[at].is_predicate for at in chain.results]
     outputs = ", ".join(f"{'bool' if flag else 'T'} y{at}" for at, flag in enumerate(predicates))
@@ -165,5 +167,5 @@ def run(
     if closing is None:
         _kernel(chain, None, kinds)(*args, *results)
     else:
-        out = results[0].reshape(closing.kept_shape)
-        _kernel(chain, closing.how, kinds)(*args, out=out, axis=closing.dims, keepdims=True)
+        out, terms = results[0].reshape(closing.kept_shape), np.int64(closing.terms)
+        _kernel(chain, closing.how, kinds)(*args, terms, out=out, axis=closing.dims, keepdims=True)

@@ -43,6 +43,16 @@ def get_autocast_gpu_dtype() -> dtypes.dtype:
     return get_autocast_dtype("cuda")
 
 
+def get_autocast_cpu_dtype() -> dtypes.dtype:
+    """The older spelling of `get_autocast_dtype("cpu")`."""
+    return get_autocast_dtype("cpu")
+
+
+def is_autocast_cpu_enabled() -> bool:
+    """The older spelling of `is_autocast_enabled("cpu")`."""
+    return is_autocast_enabled("cpu")
+
+
 def set_autocast_enabled(device_type: str, enabled: bool) -> None:
     """Turn autocast on or off for this thread, with no block."""
     switch(_kind(device_type), get_autocast_dtype(device_type) if enabled else None)

@@ -98,12 +98,18 @@ def gradcheck(
     rtol: float = 1e-3,
     raise_exception: bool = True,
     nondet_tol: float = 0.0,
+    check_undefined_grad: bool = False,
+    check_grad_dtypes: bool = False,
+    check_batched_grad: bool = False,
+    check_forward_ad: bool = False,
     fast_mode: bool = False,
 ) -> bool:
     """Compare the whole Jacobian from the backward pass with central differences.
 
     `fast_mode` compares one random projection of it instead. Use double-precision inputs.
     """
+    if check_undefined_grad or check_grad_dtypes or check_batched_grad or check_forward_ad:
+        raise NotImplementedError("gradcheck checks only values; leave each check_... option False")
     check = _Check(func, _tupled(inputs), eps)
     rows, columns = _reals(check.outputs).size, check.point.size
     if not rows or not columns:

@@ -183,6 +183,8 @@ class Function:
     @staticmethod
     def backward(ctx: Any, *grad_outputs: Any) -> Any:
         """Return a gradient, or None, for each input of `forward`."""
+        if hasattr(ctx._function, "vjp"):  # Its other name.
+            return ctx._function.vjp(ctx, *grad_outputs)
         raise NotImplementedError(f"{ctx._function.__name__} needs a static `backward` method")
 
     @classmethod

@@ -17,8 +17,6 @@ _values: dict[str, Any] = {
 
 @contextmanager
 def changed(switches: dict[str, Any], values: dict[str, Any]) -> Iterator[None]:
-    if unknown := values.keys() - switches.keys():
-        raise TypeError(f"there is no switch named {min(unknown)!r}")
     before = {name: switches[name] for name in values}
     switches.update(values)
     try:

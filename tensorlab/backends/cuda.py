@@ -44,9 +44,14 @@ enable_mem_efficient_sdp, mem_efficient_sdp_enabled = _switch("enable_mem_effici
 enable_cudnn_sdp, cudnn_sdp_enabled = _switch("enable_cudnn")
 
 
-def sdp_kernel(**values: bool) -> AbstractContextManager[None]:
-    """Set some of the attention switches for a `with` block."""
-    return changed(_attention, values)
+def sdp_kernel(
+    enable_flash: bool = True,
+    enable_math: bool = True,
+    enable_mem_efficient: bool = True,
+    enable_cudnn: bool = True,
+) -> AbstractContextManager[None]:
+    """Set the attention switches for a `with` block."""
+    return changed(_attention, locals())
 
 
 def is_built() -> bool:

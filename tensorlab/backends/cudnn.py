@@ -2,7 +2,6 @@
 
 from contextlib import AbstractContextManager
 from types import SimpleNamespace
-from typing import Any
 
 from tensorlab.backends._hints import changed
 
@@ -36,6 +35,13 @@ def version() -> None:
     """Always None."""
 
 
-def flags(**values: Any) -> AbstractContextManager[None]:
-    """Set some of the switches for a `with` block."""
-    return changed(globals(), values)
+def flags(
+    enabled: bool = False,
+    benchmark: bool = False,
+    benchmark_limit: int = 10,
+    deterministic: bool = False,
+    allow_tf32: bool = True,
+    fp32_precision: str = "none",
+) -> AbstractContextManager[None]:
+    """Set all the switches for a `with` block."""
+    return changed(globals(), locals())

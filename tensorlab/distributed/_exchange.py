@@ -125,6 +125,9 @@ class Exchange(Work):
             if self.move is not None:
                 self.move(engine)
             self.span = gpu.end(mark, KernelWork(0, self.nbytes, uint8), watched)
+        # Until `wait` orders the streams, memory that is freed could be reused under NCCL.
+        unfinished = {each for each in self.group._in_flight if not each._marker.done()}
+        self.group._in_flight = unfinished | {self}
 
     def _model_time(self) -> None:
         """A ring: in each round, every rank passes one share to its neighbour `size - 1` times."""
@@ -150,6 +153,7 @@ class Exchange(Work):
             self._model_time()
         if self._marker is not None:
             self.backend.queue.follow(self._marker)
+            self.group._in_flight.discard(self)
         if bus.active:
             self._report()
         then, self.move, self.then = self.then, None, None

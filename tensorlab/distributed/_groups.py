@@ -36,6 +36,7 @@ class ProcessGroup:
         self._mpi = Mpi(communicator)
         self._nccl: dict[Any, Nccl] = {}
         self._side_queues: dict[Any, Any] = {}
+        self._in_flight: set[Exchange] = set()  # On real GPUs, and not yet waited for.
         self._sequence = 0
         self._thread = ThreadPoolExecutor(1, "tensorlab-collectives")  # One, to keep the order.
         self._latest: Future[None] | None = None

@@ -1,11 +1,7 @@
 """Probability distributions, with draws that can carry gradients."""
 
-import re
-import sys
-from types import ModuleType
-
 from tensorlab._base import interrupts as _interrupts
-from tensorlab.distributions import constraints, transforms
+from tensorlab.distributions import _homes, constraints, transforms
 from tensorlab.distributions._choices import (
     Categorical,
     Multinomial,
@@ -94,24 +90,5 @@ __all__ = [
 ]
 __all__ += transforms.__all__
 
-
-def _add_modules() -> None:
-    """Scripts import each family from a module of its own, as `distributions.normal.Normal`."""
-    homes = {
-        "OneHotCategoricalStraightThrough": "one_hot_categorical",
-        "RelaxedOneHotCategorical": "relaxed_categorical",
-        "FisherSnedecor": "fishersnedecor",
-        "LowRankMultivariateNormal": "lowrank_multivariate_normal",
-        "StudentT": "studentT",
-    }
-    for name in __all__:
-        if isinstance(family := globals()[name], type) and Distribution in family.__mro__[1:]:
-            home = homes.get(name) or re.sub("(?<!^)(?=[A-Z])", "_", name).lower()
-            path = f"{__name__}.{home}"
-            globals()[home] = sys.modules.setdefault(path, ModuleType(path))
-            setattr(sys.modules[path], name, family)
-
-
-_add_modules()
-
+_homes.add_modules(__name__)
 _interrupts.rebind_submodules(__name__)

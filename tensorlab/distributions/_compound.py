@@ -11,9 +11,7 @@ from tensorlab.distributions import constraints
 from tensorlab.distributions._choices import Categorical
 from tensorlab.distributions.distribution import Distribution, Sizes
 from tensorlab.distributions.transforms import ComposeTransform, Transform
-from tensorlab.distributions.utils import (
-    _sum_rightmost,
-)
+from tensorlab.distributions.utils import _sum_rightmost
 
 
 class Independent(Distribution):
@@ -71,6 +69,15 @@ class Independent(Distribution):
         return f"{type(self).__name__}({self.base_dist}, {self.reinterpreted_batch_ndims})"
 
 
+class _InEveryComponent(constraints.Constraint):
+    def __init__(self, base_constraint: constraints.Constraint) -> None:
+        self.base_constraint = base_constraint
+        self.is_discrete, self.event_dim = base_constraint.is_discrete, base_constraint.event_dim
+
+    def check(self, value: Tensor) -> Tensor:
+        return self.base_constraint.check(value.unsqueeze(-1 - self.event_dim)).all(-1)
+
+
 class MixtureSameFamily(Distribution):
     """Picks one of the components along their last batch dimension, and draws from that."""
 
@@ -101,7 +108,7 @@ class MixtureSameFamily(Distribution):
 
     @property
     def support(self) -> constraints.Constraint:
-        return self.component_distribution.support
+        return _InEveryComponent(self.component_distribution.support)
 
     @property
     def mean(self) -> Tensor:

@@ -49,6 +49,11 @@ class Trials(Distribution):
     def logits(self) -> Tensor:
         return probs_to_logits(self.probs, is_binary=True)
 
+    @property
+    def param_shape(self) -> tensorlab.Size:
+        """The shape of `probs` and `logits`."""
+        return self.batch_shape
+
     def _log_likelihood(self, successes: Tensor, failures: Tensor) -> Tensor:
         return successes * functional.logsigmoid(self.logits) + failures * functional.logsigmoid(
             -self.logits

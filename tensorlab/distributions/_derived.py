@@ -15,10 +15,7 @@ from tensorlab.distributions._gammas import EULER, Exponential, Gamma
 from tensorlab.distributions._located import Cauchy, Normal
 from tensorlab.distributions.distribution import Distribution, Sizes
 from tensorlab.distributions.transforms import AffineTransform, ExpTransform, PowerTransform
-from tensorlab.distributions.utils import (
-    Parameter,
-    broadcast_all,
-)
+from tensorlab.distributions.utils import Parameter, broadcast_all
 
 
 class LogNormal(TransformedDistribution):

@@ -11,9 +11,7 @@ import tensorlab
 from tensorlab._tensor import Tensor
 from tensorlab.distributions import constraints
 from tensorlab.distributions.distribution import Distribution, Sizes
-from tensorlab.distributions.utils import (
-    Parameter,
-)
+from tensorlab.distributions.utils import Parameter
 from tensorlab.nn import functional
 
 EULER = 0.57721566490153286

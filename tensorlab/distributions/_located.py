@@ -12,9 +12,7 @@ from tensorlab._tensor import Tensor
 from tensorlab.distributions import constraints
 from tensorlab.distributions._gammas import EULER, Chi2
 from tensorlab.distributions.distribution import Distribution, Sizes
-from tensorlab.distributions.utils import (
-    Parameter,
-)
+from tensorlab.distributions.utils import Parameter
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
 

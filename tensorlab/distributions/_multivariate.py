@@ -12,10 +12,7 @@ from tensorlab._tensor import Tensor
 from tensorlab.distributions import constraints
 from tensorlab.distributions._located import HALF_LOG_TAU
 from tensorlab.distributions.distribution import Distribution, Sizes
-from tensorlab.distributions.utils import (
-    broadcast_all,
-    lazy_property,
-)
+from tensorlab.distributions.utils import broadcast_all, lazy_property
 
 
 def half_log_det(factor: Tensor) -> Tensor:
@@ -67,8 +64,8 @@ class Gaussian(Distribution):
     def precision_matrix(self) -> Tensor:
         return self._for_each(tensorlab.cholesky_inverse(self._factor()))
 
-    def expand(self, batch_shape: Sizes) -> Any:
-        twin = super().expand(batch_shape)
+    def expand(self, batch_shape: Sizes, _instance: Any = None) -> Any:
+        twin = super().expand(batch_shape, _instance)
         for name in {"scale_tril", "covariance_matrix", "precision_matrix"} & vars(self).keys():
             vars(twin)[name] = twin._for_each(vars(self)[name])
         return twin

@@ -78,6 +78,12 @@ class Distribution:
     def _extended_shape(self, sample_shape: Sizes = ()) -> Size:
         return Size((*sample_shape, *self._batch_shape, *self._event_shape))
 
+    def _get_checked_instance(self, cls: type[Distribution], _instance: Any = None) -> Any:
+        """A blank instance for `expand` to fill in. Subclasses written for PyTorch call this."""
+        if _instance is None and type(self).__init__ is not cls.__init__:
+            raise self._undefined("expand of its own, which its own __init__ calls for")
+        return object.__new__(type(self)) if _instance is None else _instance
+
     def _undefined(self, name: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} has no {name}")
 
@@ -118,7 +124,7 @@ class Distribution:
         """The standard deviation of each element."""
         return self.variance.sqrt()
 
-    def expand(self, batch_shape: Sizes) -> Any:
+    def expand(self, batch_shape: Sizes, _instance: Any = None) -> Any:
         """The same distributions, repeated to a larger batch without copying parameters."""
         twin, known = copy.copy(self), len(self._batch_shape)
         for name, part in vars(self).items():
@@ -127,7 +133,10 @@ class Distribution:
             elif isinstance(part, Tensor) and name in self.arg_constraints:
                 vars(twin)[name] = part.expand((*batch_shape, *part.shape[known:]))
         twin._batch_shape = Size(batch_shape)
-        return twin
+        if _instance is None:
+            return twin
+        vars(_instance).update(vars(twin) | vars(_instance))  # A subclass has set its own part.
+        return _instance
 
     def sample(self, sample_shape: Sizes = ()) -> Tensor:
         """Draw values that have no gradient."""

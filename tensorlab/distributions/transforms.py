@@ -12,11 +12,7 @@ import tensorlab
 from tensorlab._tensor import Tensor
 from tensorlab.distributions import constraints
 from tensorlab.distributions.distribution import Sizes
-from tensorlab.distributions.utils import (
-    Parameter,
-    _sum_rightmost,
-    broadcast_all,
-)
+from tensorlab.distributions.utils import Parameter, _sum_rightmost, broadcast_all
 from tensorlab.nn import functional
 
 __all__ = [
@@ -52,9 +48,13 @@ class Transform:
     _cached_x_y: tuple[Any, Any] = (None, None)
 
     def __init__(self, cache_size: int = 0) -> None:
+        self._start_cache(cache_size)
+        super().__init__()  # A transform with weights is a Module too.
+
+    def _start_cache(self, cache_size: int) -> None:
         if cache_size not in (0, 1):
             raise ValueError("cache_size must be 0 or 1")
-        self._cache_size = cache_size
+        self._cache_size, self._cached_x_y = cache_size, (None, None)
 
     @property
     def inv(self) -> Transform:
@@ -71,8 +71,7 @@ class Transform:
     def with_cache(self, cache_size: int = 1) -> Transform:
         """This transform, keeping its last pair or not."""
         twin = copy.copy(self)
-        Transform.__init__(twin, cache_size)
-        twin._cached_x_y = (None, None)
+        twin._start_cache(cache_size)
         return twin
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -142,6 +141,9 @@ class _Inverse(Transform):
     def inv(self) -> Transform:
         return self._forward
 
+    def with_cache(self, cache_size: int = 1) -> Transform:
+        return self._forward.with_cache(cache_size).inv
+
     def _call(self, x: Tensor) -> Tensor:
         return self._forward._inv_call(x)
 
@@ -201,7 +203,11 @@ class ComposeTransform(Transform):
         )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ComposeTransform) and self.parts == other.parts
+        return (
+            isinstance(other, ComposeTransform)
+            and self.parts == other.parts
+            and self.domain.event_dim == other.domain.event_dim
+        )
 
     __hash__ = Transform.__hash__
 

@@ -64,7 +64,8 @@ class FusedOptimizer(Optimizer):
                     if parameter._grad is not None:
                         batches[parameter._storage.backend, parameter._dtype].append(parameter)
                 for (backend, _), parameters in batches.items():
-                    self._step_batch(group, backend, parameters)
+                    for distinct in _without_repeats(parameters):
+                        self._step_batch(group, backend, distinct)
         return loss
 
     def _step_batch(self, group: Group, backend: Backend, parameters: list[Tensor]) -> None:
@@ -93,6 +94,13 @@ class FusedOptimizer(Optimizer):
         if group.get("foreach") is False:
             batch = [max(batch, key=Tensor.numel)]
         return [hollow(backend, p._data.shape, p._dtype) for p in batch * self._temporaries(group)]
+
+
+def _without_repeats(parameters: list[Tensor]) -> list[list[Tensor]]:
+    """A parameter that is listed twice is stepped twice, which one kernel cannot do."""
+    if len(set(map(id, parameters))) == len(parameters):
+        return [parameters]
+    return [[parameter] for parameter in parameters]
 
 
 def blank_like(parameter: Tensor) -> Tensor:

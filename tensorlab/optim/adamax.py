@@ -4,13 +4,7 @@ from __future__ import annotations
 
 from tensorlab._ops.optim.adam_variants import AdamaxSettings, AdamaxUpdate
 from tensorlab._tensor import Tensor
-from tensorlab.optim._fused import (
-    FusedOptimizer,
-    Group,
-    Row,
-    check_at_least_zero,
-    check_betas,
-)
+from tensorlab.optim._fused import FusedOptimizer, Group, Row, check_at_least_zero, check_betas
 from tensorlab.optim.optimizer import Params
 
 __all__ = ["Adamax"]

@@ -4,13 +4,7 @@ from __future__ import annotations
 
 from tensorlab._ops.optim.asgd import AsgdSettings, AsgdUpdate
 from tensorlab._tensor import Tensor
-from tensorlab.optim._fused import (
-    FusedOptimizer,
-    Group,
-    Row,
-    check_at_least_zero,
-    host_cell,
-)
+from tensorlab.optim._fused import FusedOptimizer, Group, Row, check_at_least_zero, host_cell
 from tensorlab.optim.optimizer import Params
 
 __all__ = ["ASGD"]

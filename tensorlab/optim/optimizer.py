@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -69,6 +70,12 @@ class Optimizer:
                     "can't optimize a non-leaf Tensor. It was computed or moved from another: "
                     "make it on its device, or call .detach().requires_grad_() on it."
                 )
+        if len(set(params)) < len(params):
+            warnings.warn(
+                "a parameter group has duplicate parameters, which are stepped once for each "
+                "time that they are listed",
+                stacklevel=4,
+            )
         if not set(params).isdisjoint(self._parameters()):
             raise ValueError("some parameters appear in more than one parameter group")
         for name, default in self.defaults.items():

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from tensorlab._ops.optim.adaptive import RmspropSettings, RmspropUpdate
 from tensorlab._tensor import Tensor
-from tensorlab.optim._fused import (
-    FusedOptimizer,
-    Group,
-    Row,
-    check_at_least_zero,
-)
+from tensorlab.optim._fused import FusedOptimizer, Group, Row, check_at_least_zero
 from tensorlab.optim.optimizer import Params
 
 __all__ = ["RMSprop"]

@@ -4,13 +4,7 @@ from __future__ import annotations
 
 from tensorlab._ops.optim.rprop import RpropSettings, RpropUpdate
 from tensorlab._tensor import Tensor
-from tensorlab.optim._fused import (
-    FusedOptimizer,
-    Group,
-    Row,
-    check_at_least_zero,
-    filled_like,
-)
+from tensorlab.optim._fused import FusedOptimizer, Group, Row, check_at_least_zero, filled_like
 from tensorlab.optim.optimizer import Params
 
 __all__ = ["Rprop"]

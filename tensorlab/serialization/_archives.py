@@ -91,6 +91,8 @@ def read_archive(file: IO[bytes], size: int, unpickle: Unpickle, place: Place, m
         if "byteorder" in members and archive.read(members["byteorder"]).decode() != sys.byteorder:
             raise ValueError("it was saved on a machine of the other byte order")
         loaded: dict[str, Tensor] = {}
+        # One mapping for all, since each holds a file descriptor.
+        mapping = np.asarray(np.memmap(file, np.uint8, "c")) if mmap else None
 
         def storage(identity: Any) -> LoadedStorage:
             kind, key, location, nbytes = _described(identity)
@@ -98,8 +100,8 @@ def read_archive(file: IO[bytes], size: int, unpickle: Unpickle, place: Place, m
                 info = members.get(f"data/{key}")
                 if info is None or info.file_size != nbytes:
                     raise ValueError(f"storage {key} is missing, or is not {nbytes} bytes long")
-                if mmap and nbytes and info.compress_type == zipfile.ZIP_STORED:
-                    memory = _mapped(file, info)
+                if mapping is not None and nbytes and info.compress_type == zipfile.ZIP_STORED:
+                    memory = _mapped(mapping, info)
                 else:
                     memory = allocate(HOST, (nbytes,), uint8)
                     with archive.open(info) as member:
@@ -110,10 +112,12 @@ def read_archive(file: IO[bytes], size: int, unpickle: Unpickle, place: Place, m
         return unpickle(io.BytesIO(archive.read(members["data.pkl"])), storage)
 
 
-def _mapped(file: IO[bytes], info: zipfile.ZipInfo) -> Tensor:
-    file.seek(info.header_offset + _LOCAL_HEADER - 4)
-    start = info.header_offset + _LOCAL_HEADER + sum(struct.unpack("<HH", file.read(4)))
-    return adopt(np.asarray(np.memmap(file, np.uint8, "c", start, info.file_size)), uint8, HOST)
+def _mapped(mapping: np.ndarray, info: zipfile.ZipInfo) -> Tensor:
+    name_at = info.header_offset + _LOCAL_HEADER
+    start = name_at + sum(struct.unpack("<HH", mapping[name_at - 4 : name_at].tobytes()))
+    if start + info.file_size > len(mapping):
+        raise EOFError("it ends in the middle of a tensor")
+    return adopt(mapping[start : start + info.file_size], uint8, HOST)
 
 
 def read_legacy(file: IO[bytes], size: int, unpickle: Unpickle, place: Place) -> Any:

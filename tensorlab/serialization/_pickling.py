@@ -74,6 +74,8 @@ class Pickler(pickle._Pickler):
             return _reduce_tensor(obj)
         if type(obj) is Size:
             return Global("torch", "Size"), (tuple(obj),)
+        if type(obj) is layouts.layout:
+            return Global("torch.serialization", "_get_layout"), (repr(obj),)
         if type(obj) is device:
             return Global("torch", "device"), (str(obj),)
         return NotImplemented

@@ -80,6 +80,13 @@ def _from_type(rebuild: Any, cls: type, args: Any, attributes: Any) -> Tensor:
     return _with_attributes(tensor, attributes)
 
 
+def _layout(name: str) -> layouts.layout:
+    found = vars(layouts).get(name.removeprefix("torch."))
+    if not isinstance(found, layouts.layout):
+        raise ValueError(f"it uses the layout {name!r}, which tensorlab lacks")
+    return found
+
+
 def _encode(text: str, encoding: str) -> bytes:
     """Protocol 2 writes bytes as text."""
     if encoding not in ("latin1", "latin-1"):
@@ -121,6 +128,7 @@ KNOWN: dict[str, Any] = {
     "torch._utils._rebuild_tensor": _tensor,
     "torch._utils._rebuild_tensor_v2": _tensor,
     "torch._utils._rebuild_tensor_v3": _tensor_v3,
+    "torch.serialization._get_layout": _layout,
     "torch.storage.UntypedStorage": StorageClass(dtypes.uint8),
     **{f"torch.{name}": each for name, each in dtypes.BY_NAME.items()},
     **{f"torch.{each._legacy_name}Storage": StorageClass(each) for each in dtypes.BY_NAME.values()},

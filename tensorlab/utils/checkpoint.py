@@ -82,6 +82,8 @@ class _Enough(BaseException):
 
 
 class _Region:
+    compares_layouts = True
+
     def __init__(
         self, function: Callable[..., Any], args: Any, kwargs: Any, rng: bool, context: Any
     ) -> None:
@@ -121,7 +123,8 @@ class _Region:
         def refill(tensor: Tensor) -> Tensor:
             number = next(numbers)
             if (ticket := self.tickets[number]()) is not None:
-                if ticket.layout != (tensor.shape, tensor.dtype, tensor.device):
+                layout = tensor.shape, tensor.dtype, tensor.device
+                if self.compares_layouts and ticket.layout != layout:
                     raise CheckpointError(
                         f"Recomputed values have different metadata: saved tensor {number} was "
                         f"{ticket.layout}. A checkpointed function must do the same each time."
@@ -182,10 +185,10 @@ def checkpoint(
     The function runs again, with the same random numbers, when its gradient is needed.
     `context_fn` returns a `with` block for each of the two runs.
     """
-    if debug or not early_stop or determinism_check != "default":
-        raise NotImplementedError(
-            "checkpoint supports only the defaults of debug, early_stop and determinism_check"
-        )
+    if debug or not early_stop:
+        raise NotImplementedError("checkpoint supports only the defaults of debug and early_stop")
+    if determinism_check not in ("default", "none"):
+        raise ValueError(f"determinism_check is 'default' or 'none', not {determinism_check!r}")
     if use_reentrant:
         if kwargs or context_fn is not None:
             raise ValueError("use_reentrant=True takes no context_fn, and passes on no keywords")
@@ -194,6 +197,7 @@ def checkpoint(
         return function(*args, **kwargs)
     first, second = (nullcontext(), nullcontext()) if context_fn is None else context_fn()
     region = _Region(function, args, kwargs, preserve_rng_state, second)
+    region.compares_layouts = determinism_check == "default"
     return _saving_through((region.pack, region.unpack), first, function, args, kwargs)
 
 

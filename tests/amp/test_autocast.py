@@ -1,5 +1,6 @@
 import contextlib
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -210,3 +211,13 @@ def test_with_no_gpu_both_warn_and_do_nothing():
             assert tensorlab.amp.GradScaler().get_scale() == 1
         with pytest.warns(UserWarning, match="CUDA is not available"), tensorlab.autocast("cuda"):
             assert not tensorlab.is_autocast_enabled()
+
+
+def test_the_older_spellings_for_the_cpu():
+    def run(lib):
+        with lib.cpu.amp.autocast():
+            answers = lib.is_autocast_cpu_enabled(), str(lib.get_autocast_cpu_dtype())
+            return lib.ones(2, 2) @ lib.ones(2, 2), answers
+
+    with warnings.catch_warnings(action="ignore"):
+        assert_same(run(tensorlab), run(torch))

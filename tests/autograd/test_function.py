@@ -124,3 +124,13 @@ def test_volatile_only_warns():
     with pytest.warns(UserWarning, match="no_grad"):
         plain = tensorlab.autograd.Variable(tensorlab.ones(1), volatile=True)
     assert (plain * tensorlab.ones(1, requires_grad=True)).requires_grad
+
+
+def test_backward_may_be_named_vjp():
+    class Tripled(Function):
+        forward = staticmethod(lambda ctx, x: x * 3)
+        vjp = staticmethod(lambda ctx, grad: grad * 3)
+
+    assert gradcheck(Tripled.apply, point(), check_undefined_grad=False)
+    with pytest.raises(NotImplementedError, match="only values"):
+        gradcheck(Tripled.apply, point(), check_forward_ad=True)

@@ -411,3 +411,4 @@ def test_a_wrapper_follows_the_mode_of_its_module():
     wrapper = tensorlab.compile(gate)
     gate.eval()
     assert not wrapper.training and "gain" in dir(wrapper)
+    assert wrapper and len(tensorlab.compile(nn.Sequential(gate, gate))) == 2

@@ -1,6 +1,7 @@
 """One suite for three kinds of GPU. `DEVICE_SUITE` chooses: simulated, stand-in or real."""
 
 import gc
+import importlib
 
 import pytest
 
@@ -23,6 +24,8 @@ def cuda(request):
     """The last GPU. The first stays current, so that work on the wrong device shows."""
     if BACKEND == "simulated":
         request.getfixturevalue("gpus")
+    else:
+        importlib.import_module("cupy").cuda.Device(0).use()
     assert torch.cuda.is_simulated() == (BACKEND == "simulated")
     yield torch.device("cuda", torch.cuda.device_count() - 1)
     assert torch.cuda.current_device() == 0

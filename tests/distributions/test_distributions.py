@@ -284,3 +284,61 @@ def test_families_have_their_modules_and_survive_copying():
     made = importlib.import_module("tensorlab.distributions.log_normal").LogNormal(0, 2)
     for twin in (copy.deepcopy(made), pickle.loads(pickle.dumps(made))):
         assert repr(twin) == "LogNormal(loc: 0.0, scale: 2.0)"
+
+
+def a_transform_that_is_a_module(lib, D):
+    class Scaled(D.Transform, lib.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = lib.nn.Parameter(lib.ones(1))
+
+        def __hash__(self):
+            return id(self)
+
+    return list(Scaled().parameters())
+
+
+def a_subclass_with_its_own_expand(lib, D):
+    class Squashed(D.TransformedDistribution):
+        def __init__(self, loc):
+            self.loc = loc
+            super().__init__(D.Normal(loc, 1.0), D.TanhTransform())
+
+        def expand(self, batch_shape, _instance=None):
+            new = self._get_checked_instance(Squashed, _instance)
+            new.loc = self.loc.expand(batch_shape)
+            return super().expand(batch_shape, _instance=new)
+
+    wider = Squashed(lib.zeros(2)).expand((3, 2))
+    return wider.loc, wider.log_prob(lib.tensor(0.5))
+
+
+def a_mixtures_support(lib, D):
+    parts = D.Uniform(lib.tensor([0.0, 1.0]), lib.tensor([2.0, 3.0]))
+    mixture = D.MixtureSameFamily(D.Categorical(lib.ones(2)), parts)
+    return mixture.support.check(lib.tensor([1.5, 1.2, 0.5]))
+
+
+def a_cached_inverse(lib, D):
+    inverse, value = D.TanhTransform().inv.with_cache(), lib.tensor(0.5)
+    return inverse.inv(inverse(value)) is value
+
+
+def transforms_of_different_events(lib, D):
+    return D.IndependentTransform(D.ExpTransform(), 1) == D.IndependentTransform(
+        D.ExpTransform(), 2
+    )
+
+
+@pytest.mark.parametrize(
+    "idiom",
+    [
+        a_transform_that_is_a_module,
+        a_subclass_with_its_own_expand,
+        a_mixtures_support,
+        a_cached_inverse,
+        transforms_of_different_events,
+    ],
+)
+def test_idioms_agree_with_pytorch(idiom):
+    assert_same(*(idiom(lib, lib.distributions) for lib in (tensorlab, torch)))

@@ -176,3 +176,38 @@ def test_a_refused_parametrization_leaves_the_module_as_it_was():
         )
     assert list(layer.state_dict()) == ["weight", "bias"]
     assert type(layer) is tensorlab.nn.Linear
+
+
+@pytest.mark.parametrize("can_invert", [True, False])
+def test_a_parametrization_is_inverted_once_if_it_can_be(can_invert):
+    def run(lib):
+        class Doubled(lib.nn.Module):
+            def forward(self, original):
+                return original * 2
+
+            def right_inverse(self, weight):
+                if not can_invert:
+                    raise NotImplementedError
+                return weight.div_(2)
+
+        register = lib.nn.utils.parametrize.register_parametrization
+        return register(lib.nn.Linear(2, 2), "weight", Doubled()).weight
+
+    compare(run)
+
+
+def test_a_parametrized_tensor_with_no_inverse_cannot_be_assigned():
+    nn = tensorlab.nn
+    layer = nn.utils.parametrize.register_parametrization(nn.Linear(2, 2), "weight", nn.Tanh())
+    with pytest.raises(RuntimeError, match="Tanh does not implement right_inverse"):
+        layer.weight = tensorlab.ones(2, 2)
+
+
+def test_weight_norm_reads_checkpoints_of_its_older_form():
+    def run(lib):
+        older = lib.nn.Sequential(lib.nn.utils.weight_norm(lib.nn.Linear(2, 3)))
+        newer = lib.nn.Sequential(lib.nn.utils.parametrizations.weight_norm(lib.nn.Linear(2, 3)))
+        newer.load_state_dict(older.state_dict())
+        return newer[0].weight
+
+    compare(run)

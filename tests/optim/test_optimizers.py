@@ -162,3 +162,16 @@ def test_a_copy_carries_on_alike(duplicate):
 def test_bad_options_are_refused(name, options):
     with pytest.raises(ValueError, match=r"Invalid|Nesterov"):
         start(tensorlab, name, options)
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam"])
+def test_a_parameter_that_is_listed_twice_is_stepped_twice(name):
+    def run(lib):
+        weight = lib.ones(3, requires_grad=True)
+        with pytest.warns(UserWarning, match="duplicate parameters"):
+            optimizer = getattr(lib.optim, name)([weight, weight], lr=0.1)
+        weight.sum().backward()
+        optimizer.step()
+        return weight
+
+    assert_same(run(tensorlab), run(torch))

@@ -1,5 +1,6 @@
 import argparse
 import io
+import os
 import pickle
 import random
 import signal
@@ -196,3 +197,18 @@ def test_a_failed_or_killed_save_leaves_the_old_file(tmp_path):
     )
     assert subprocess.run([sys.executable, "-c", killed, path]).returncode == -signal.SIGKILL
     assert tensorlab.load(path).tolist() == [1, 1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it counts descriptors in /proc")
+def test_a_mapped_checkpoint_holds_one_descriptor_however_many_tensors(tmp_path):
+    tensorlab.save([tensorlab.full((2,), at) for at in range(50)], tmp_path / "many.pt")
+    before = len(os.listdir("/proc/self/fd"))
+    loaded = tensorlab.load(tmp_path / "many.pt", mmap=True)
+    assert len(os.listdir("/proc/self/fd")) <= before + 1
+    assert [each.tolist() for each in loaded] == [[at, at] for at in range(50)]
+
+
+@pytest.mark.parametrize(("writer", "reader"), [(tensorlab, torch), (torch, tensorlab)])
+def test_a_layout_crosses_between_the_libraries(tmp_path, writer, reader):
+    writer.save(writer.strided, tmp_path / "layout.pt")
+    assert reader.load(tmp_path / "layout.pt") is reader.strided

@@ -44,3 +44,14 @@ def test_a_function_that_changes_is_caught():
     result = checkpoint(lambda x: x[: next(sizes)].exp(), tensorlab.ones(3, requires_grad=True))
     with pytest.raises(CheckpointError, match="different metadata"):
         result.sum().backward()
+
+
+def test_the_determinism_check_can_be_turned_off():
+    def gradient(**options):
+        x, dtypes = tensorlab.zeros(1, requires_grad=True), [tensorlab.float32, tensorlab.float64]
+        checkpoint(lambda x: x.to(dtypes.pop()).exp(), x, **options).backward()
+        return x.grad.item()
+
+    assert gradient(determinism_check="none") == 1
+    with pytest.raises(CheckpointError, match="different metadata"):
+        gradient()

@@ -11,6 +11,7 @@ import cupyx
 import numpy as np
 
 from tensorlab._backends.array_module import Array
+from tensorlab._backends.cuda.current import on_card
 from tensorlab._base.sites import Site, user_site
 
 # The host learns of a fault through pinned memory that the kernel writes, so looking for one costs
@@ -92,12 +93,12 @@ class Faults:
         """Raise the first fault that a finished kernel reported. The card stays usable."""
         if self._flag is None or not self._flag[0]:
             return
-        with self._lock, cupy.cuda.Device(self._index) as device:
-            device.synchronize()  # Other streams may be about to report too.
+        with self._lock, on_card(self._index):
+            cupy.cuda.runtime.deviceSynchronize()  # Other streams may be about to report too.
             ticket, value = self._flag.tolist()
             self._flag[:] = 0
             self._latch.fill(0)
-            device.synchronize()
+            cupy.cuda.runtime.deviceSynchronize()
             check = next((each for each, number in self._tickets.items() if number == ticket), None)
         if check is None:
             raise RuntimeError(f"An earlier kernel on cuda:{self._index} was given bad input")

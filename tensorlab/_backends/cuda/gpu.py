@@ -15,7 +15,7 @@ from cupy.cuda import runtime
 
 from tensorlab._backends.array_module import Array
 from tensorlab._backends.cpu.host import quiet
-from tensorlab._backends.cuda import nvml
+from tensorlab._backends.cuda import current, nvml
 from tensorlab._backends.cuda.array_module import CupyModule
 from tensorlab._backends.cuda.faults import Faults
 from tensorlab._backends.cuda.kernels.table import fused_kernel, written_kernels
@@ -63,9 +63,7 @@ class CudaGpu(Card):
         self.default_queue = CudaQueue(index, cupy.cuda.Stream.null, 0, 0, self._faults)
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        outer, stream = runtime.getDevice(), self.queue.stream
-        if outer != self._index:
-            runtime.setDevice(self._index)
+        stream, outer = self.queue.stream, current.enter(self._index)
         outer_stream = cupy.cuda.get_current_stream()
         try:
             if outer_stream is not stream:
@@ -78,7 +76,7 @@ class CudaGpu(Card):
             self._memory.follow_pool()
             if outer_stream is not stream:
                 outer_stream.use()
-            if outer != self._index:
+            if outer is not None:
                 runtime.setDevice(outer)
         # Raised out here, or CuPy's traceback would keep the failed op's scratch arrays alive.
         raise self.out_of_memory(wanted)
@@ -113,7 +111,7 @@ class CudaGpu(Card):
         self._stopwatch.settle()
 
     def new_queue(self, priority: int) -> CudaQueue:
-        with cupy.cuda.Device(self._index):
+        with current.on_card(self._index):
             stream = cupy.cuda.Stream(non_blocking=True, priority=priority)
         return CudaQueue(self._index, stream, next(self._queue_ids), priority, self._faults)
 
@@ -169,6 +167,11 @@ class CudaGpu(Card):
         return span
 
     def copy_from(self, peer: Any, target: Array, source: Array, watched: bool) -> Span | None:
+        if peer.simulated:
+            raise RuntimeError(
+                f"Cannot copy to the real {self.label} from a simulated GPU;"
+                " move the tensor with .cpu() first"
+            )
         if _nothing_to_copy(target, source):
             return Span(perf_counter(), 0.0)
         self._open_link(peer)
@@ -211,11 +214,12 @@ class CudaGpu(Card):
             block.owner, block.queues = owner, (*block.queues, queue)
 
     def free_memory(self) -> int:
-        with cupy.cuda.Device(self._index):
+        with current.on_card(self._index):
             return int(runtime.memGetInfo()[0])
 
     def empty_cache(self) -> None:
-        self.call(self._memory.empty_cache)
+        if self.reserved:  # Or this would start a context on a card that is not in use.
+            self.call(self._memory.empty_cache)
 
     def set_memory_fraction(self, fraction: float) -> None:
         super().set_memory_fraction(fraction)

@@ -77,7 +77,7 @@ class Memory:
             change = self._pool.total_bytes() - self._books.reserved_bytes.all.current
             # The pool tells only its total, so which segments went is a guess: the newest.
             while change < 0:
-                size = self._segments.pop()
+                size = self._segments.pop() if self._segments else -change  # After a Ctrl-C here.
                 self._books.segment_changed(-size, size <= SMALL_POOL_LIMIT)
                 change += size
             if change:

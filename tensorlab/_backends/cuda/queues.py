@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import cupy
 
+from tensorlab._backends.cuda.current import on_card
 from tensorlab._backends.cuda.faults import Faults
 from tensorlab._backends.streams import Marker, Queue
 from tensorlab._base.spans import Span
@@ -47,7 +48,7 @@ class CudaQueue(Queue):
 
     def _device(self) -> Any:
         # The default stream's handle is 0 on every card: it means that of the current one.
-        return cupy.cuda.Device(self._index)
+        return on_card(self._index)
 
     def done(self) -> bool:
         with self._device():

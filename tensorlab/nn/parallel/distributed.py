@@ -42,8 +42,7 @@ class DistributedDataParallel(Module):
         super().__init__()
         if device_ids is not None and len(device_ids) > 1:
             raise ValueError("device_ids can only be None or contain a single element.")
-        trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
-        if not trained:
+        if not any(each.requires_grad for each in module.parameters()):
             raise RuntimeError("DistributedDataParallel needs a parameter that requires a gradient")
         self.module, self.process_group = module, process_group
         self.device_ids, self.output_device = device_ids, output_device
@@ -55,11 +54,31 @@ class DistributedDataParallel(Module):
             self._broadcast(
                 [*module.parameters(), *(module.buffers() if broadcast_buffers else ())]
             )
-        limit = (25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20
-        allows_unused = find_unused_parameters or static_graph
-        self._reducer = Reducer(
-            trained, process_group, limit, allows_unused, gradient_as_bucket_view
+        self.bucket_bytes_cap = (25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20
+        self.find_unused_parameters, self.static_graph = find_unused_parameters, static_graph
+        self.gradient_as_bucket_view = gradient_as_bucket_view
+        self._reducer = self._new_reducer()
+
+    def _new_reducer(self) -> Reducer:
+        return Reducer(
+            {name: each for name, each in self.module.named_parameters() if each.requires_grad},
+            self.process_group,
+            self.bucket_bytes_cap,
+            self.find_unused_parameters or self.static_graph,
+            self.gradient_as_bucket_view,
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        if self.process_group not in (None, distributed.group.WORLD):
+            raise RuntimeError(
+                "DistributedDataParallel can be copied or pickled only with the default process "
+                "group; use its .module instead"
+            )
+        return {**super().__getstate__(), "process_group": None, "_reducer": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._reducer = self._new_reducer()  # The copy's parameters have no hooks.
 
     def _check_same_model(self) -> None:
         own = [(tuple(each.shape), each.requires_grad) for each in self.module.parameters()]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import Any
+
 from tensorlab import Tensor
 from tensorlab.nn import functional as F
 from tensorlab.nn.modules.module import Module
@@ -33,9 +36,20 @@ class _WeightNorm(Module):
         return norm_except(weight, self.dim), weight.detach()
 
 
+def _rename_older_keys(
+    name: str, module: Module, state_dict: dict[str, Any], prefix: str, *rest: Any
+) -> None:
+    """Read a checkpoint that was saved under `nn.utils.weight_norm`."""
+    for index, older in enumerate((f"{prefix}{name}_g", f"{prefix}{name}_v")):
+        if older in state_dict:
+            state_dict[f"{prefix}parametrizations.{name}.original{index}"] = state_dict.pop(older)
+
+
 def weight_norm(module: Layer, name: str = "weight", dim: int | None = 0) -> Layer:
     """Learn a weight as a length and a direction."""
-    return register_parametrization(module, name, _WeightNorm(dim), unsafe=True)
+    register_parametrization(module, name, _WeightNorm(dim), unsafe=True)
+    module.register_load_state_dict_pre_hook(partial(_rename_older_keys, name))
+    return module
 
 
 class _SpectralNorm(Module):
@@ -56,6 +70,9 @@ class _SpectralNorm(Module):
         if weight.ndim == 1:
             return F.normalize(weight, dim=0, eps=self.eps)
         return weight / self._stretch(weight, self.n_power_iterations * self.training)
+
+    def right_inverse(self, weight: Tensor) -> Tensor:
+        return weight
 
 
 def spectral_norm(

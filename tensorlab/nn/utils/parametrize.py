@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -24,10 +24,11 @@ Layer = TypeVar("Layer", bound=Module)
 _cache: ContextVar[dict[Module, Tensor] | None] = ContextVar("parametrized", default=None)
 
 
-def _inverted(functions: Sequence[Module], value: Any) -> Any:
-    with no_grad():
-        for function in reversed(functions):
-            value = function.right_inverse(value) if hasattr(function, "right_inverse") else value
+def _start_for(function: Module, value: Tensor) -> Any:
+    """What a function must be given to make `value`; if it cannot tell, `value` itself."""
+    with no_grad(), suppress(NotImplementedError):
+        if hasattr(function, "right_inverse"):
+            return function.right_inverse(value)
     return value
 
 
@@ -40,13 +41,25 @@ def _store(module: Module, name: str, value: Tensor, like: Tensor) -> None:
         module.register_parameter(name, Parameter(value.detach(), like.requires_grad))
 
 
+def _check_alike(before: Tensor, after: Tensor) -> None:
+    if (after.shape, after.dtype) != (before.shape, before.dtype):
+        raise ValueError(
+            f"a parametrization may not turn {before.dtype} {list(before.shape)} into "
+            f"{after.dtype} {list(after.shape)}, unless unsafe=True"
+        )
+
+
 class ParametrizationList(ModuleList):
     """The functions behind one tensor, and what they start from: `original`, or `original0`..."""
 
-    def __init__(self, modules: Sequence[Module], original: Tensor) -> None:
+    def __init__(self, modules: Sequence[Module], original: Tensor, unsafe: bool = False) -> None:
         super().__init__(modules)
-        start = _inverted(modules, original)
+        start: Any = original.detach()
+        for function in reversed(modules):
+            start = _start_for(function, start)
         self.is_tensor = isinstance(start, Tensor)
+        if not unsafe:  # Before `original` is touched, so that a refusal changes nothing.
+            _check_alike(original, self._applied([start] if self.is_tensor else start))
         if self.is_tensor:
             original.data = start  # The same object, so that an optimizer still knows it.
             self._names, start = ["original"], [original]
@@ -57,12 +70,22 @@ class ParametrizationList(ModuleList):
 
     def right_inverse(self, value: Tensor) -> None:
         """Set the originals so that the functions give this value."""
-        start = _inverted(list(self), value)
+        start: Any = value
+        for function in reversed(list(self)):
+            if not hasattr(function, "right_inverse"):
+                raise RuntimeError(
+                    f"parametrization {type(function).__name__} does not implement right_inverse, "
+                    "so its tensor cannot be assigned to"
+                )
+            with no_grad():
+                start = function.right_inverse(start)
         for name, each in zip(self._names, [start] if self.is_tensor else start, strict=True):
             getattr(self, name).data = each
 
     def forward(self) -> Tensor:
-        values = [getattr(self, name) for name in self._names]
+        return self._applied([getattr(self, name) for name in self._names])
+
+    def _applied(self, values: Sequence[Tensor]) -> Tensor:
         for function in self:
             values = [function(*values)]
         return values[0]
@@ -114,20 +137,12 @@ def register_parametrization(
     if not isinstance(before, Tensor):
         raise ValueError(f"{type(module).__name__} has no parameter or buffer {tensor_name!r}")
     parametrization.train(module.training)
-    stacked = is_parametrized(module, tensor_name)
-    # The trial runs on an alias, so that a refusal leaves the module as it was.
-    trial = ParametrizationList([parametrization], before.detach())
-    if not unsafe:
-        after = trial()
-        if (after.shape, after.dtype) != (before.shape, before.dtype):
-            raise ValueError(
-                f"a parametrization may not turn {before.dtype} {list(before.shape)} into "
-                f"{after.dtype} {list(after.shape)}, unless unsafe=True"
-            )
-    if stacked:
+    if is_parametrized(module, tensor_name):
+        if not unsafe:
+            _check_alike(before, parametrization(before))
         module.parametrizations[tensor_name].append(parametrization)
         return module
-    functions = ParametrizationList([parametrization], before)
+    functions = ParametrizationList([parametrization], before, unsafe)
     plain = type(module).__mro__[is_parametrized(module)]
     delattr(module, tensor_name)
     if not is_parametrized(module):

@@ -251,3 +251,9 @@ def test_scatters_count_repeated_indices(cuda, reduce, dtype):
     with np.errstate(invalid="ignore"):
         getattr(np, reduce).at(expected[:, 1], index, values)
     np.testing.assert_array_equal(found, expected)
+
+
+def test_numpy_numbers_reach_a_kernel_at_its_own_width(cuda):
+    scores, target = tensorlab.ones(2, 3, device=cuda), tensorlab.tensor([0, -1], device=cuda)
+    loss = tensorlab.nn.functional.nll_loss(scores, target, ignore_index=np.int8(-1))
+    assert loss.item() == -1

@@ -2,12 +2,16 @@
 
 import inspect
 import weakref
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import cupy
 import pytest
 
 import tensorlab as torch
 from tensorlab import lab
+from tensorlab._backends import registry
+from tensorlab._backends.cuda.gpu import CudaGpu
 from tests.devices import models
 from tests.support.host_cuda import journal, runtime
 
@@ -132,6 +136,31 @@ def test_work_goes_to_our_stream_and_leaves_cupy_as_it_was(cuda):
     finally:
         with cupy.cuda.Device(cuda.index):
             cupy.cuda.Stream.null.use()
+
+
+def test_a_process_that_uses_one_card_starts_no_context_on_another(cuda):
+    def work():
+        with torch.cuda.stream(torch.cuda.Stream(cuda)):
+            assert (torch.ones(4).to(cuda) * 2).sum().item() == 8
+        torch.cuda.mem_get_info(cuda)
+        torch.cuda.empty_cache()
+
+    cards, api = [CudaGpu(0), registry.gpus()[1]], cupy.cuda.runtime
+    with (
+        mock.patch.object(registry, "gpus", lambda: cards),
+        mock.patch.object(api, "setDevice", wraps=api.setDevice) as chosen,
+        ThreadPoolExecutor(1) as fresh,
+    ):
+        fresh.submit(work).result()
+    assert {call.args for call in chosen.call_args_list} == {(cuda.index,)}
+
+
+def test_a_closing_reduction_is_not_rewritten_for_cub(cuda):
+    """CUB is on by default on a real card, and takes only reductions of one input."""
+    t = torch.tensor([[1.0, 4.0], [9.0, 16.0]], device=cuda)
+    with mock.patch.object(cupy, "ReductionKernel", wraps=cupy.ReductionKernel) as made:
+        assert torch.compile(lambda t: t.abs().sqrt().mean(1))(t).tolist() == [1.5, 3.5]
+    assert made.call_args.args[0].count(",") > 0
 
 
 def test_pinned_memory_lives_until_its_upload_is_done(cuda):

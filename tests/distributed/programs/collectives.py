@@ -1,5 +1,6 @@
 """Each collective against its definition: every rank can work out what all the others hold."""
 
+import copy
 import os
 import sys
 
@@ -80,6 +81,21 @@ dist.scatter_object_list(mine, gathered[::-1], 0)
 assert (gathered[-1], shared, mine) == ("x" * (size - 1), [{"from": 1}], ["x" * (size - 1 - rank)])
 dist.gather_object(rank, gathered if rank == 0 else None)
 assert rank or gathered == list(range(size))
+
+
+@torch.compile
+def read_then_reduce(own):
+    early = own * 2 + 1
+    dist.all_reduce(own)
+    return early
+
+
+assert_close(read_then_reduce(held_by(rank).float()), held_by(rank).float() * 2 + 1)
+
+layer = torch.nn.Linear(1, 1, device=own.device)
+twin = copy.deepcopy(torch.nn.parallel.DistributedDataParallel(layer))
+twin(torch.full((1,), float(rank), device=own.device)).backward()
+assert twin.module.weight.grad.item() == (size - 1) / 2
 
 upper = dist.new_group(range(1, size))
 own = held_by(rank)

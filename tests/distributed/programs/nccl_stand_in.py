@@ -75,6 +75,11 @@ assert (whole.tolist(), part.tolist()) == ([10, 11, 10, 11], [10 + 2 * rank])
 assert calls != [tensorlab.cuda.current_stream(rank).cuda_stream], "it must not block our kernels"
 assert run.summary()["syncs"] == [] and len(run.summary()["transfers"]) == 4
 
+with host_cuda.runtime.busy():
+    before = tensorlab.cuda.memory_allocated(rank)
+    distributed.all_reduce(own(), async_op=True)
+    assert tensorlab.cuda.memory_allocated(rank) > before, "NCCL may still be writing there"
+
 if rank == 0:
     distributed.send(own(), 1)
 else:

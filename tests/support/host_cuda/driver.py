@@ -96,6 +96,7 @@ class Runtime:
         """Log work for a stream, which must belong to the current device."""
         if self._device_of(stream) != self.getDevice():
             raise _error(_INVALID_HANDLE)
+        self.setDevice(self.getDevice())
         journal.add(Call(kind, self.getDevice(), stream, **details))
 
     def _device_of(self, stream):
@@ -110,6 +111,10 @@ class Runtime:
         if not 0 <= device < DEVICES:
             raise _error(_INVALID_DEVICE)
         self._thread.device = device
+
+    def has_context(self):
+        """Whether this thread has chosen a device, or given one work."""
+        return hasattr(self._thread, "device")
 
     def getDeviceCount(self):
         return DEVICES
@@ -138,7 +143,7 @@ class Runtime:
         return 0
 
     def _ensure_context(self):
-        pass
+        self.setDevice(self.getDevice())
 
     # Memory
 
@@ -318,7 +323,7 @@ class Driver:
         return len(self._loaded) - 1
 
     def ctxGetCurrent(self):
-        return 1 + self._runtime.getDevice()
+        return 1 + self._runtime.getDevice() if self._runtime.has_context() else 0
 
     def ctxGetDevice(self):
         return self._runtime.getDevice()

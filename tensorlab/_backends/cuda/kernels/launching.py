@@ -62,9 +62,9 @@ class Kernel:
         real = wide(element).type
         converted = list(args)
         for at, arg in enumerate(args):
-            if arg is None or isinstance(arg, int):
+            if arg is None or isinstance(arg, (int, np.integer, np.bool_)):
                 converted[at] = np.int64(arg or 0)
-            elif isinstance(arg, float):
+            elif isinstance(arg, (float, np.floating)):
                 converted[at] = real(arg)
         function = _function(self._file, self._name, element, cupy.cuda.runtime.getDevice())
         function((min(blocks, _MOST_BLOCKS),), (threads,), tuple(converted))

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from tensorlab._backends.cpu.pool import empty_cache
+from tensorlab.cpu import amp
 
-__all__ = ["current_device", "device_count", "empty_cache", "is_available", "synchronize"]
+__all__ = ["amp", "current_device", "device_count", "empty_cache", "is_available", "synchronize"]
 
 
 def is_available() -> bool:
