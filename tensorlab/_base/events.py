@@ -159,7 +159,7 @@ class Sync(Event):
 
 @dataclass(slots=True)
 class Write(Event):
-    """An op changed a storage in place."""
+    """An op changed a storage in place. An engine may tell only of gradients'."""
 
     op: str
     storage: int
@@ -217,6 +217,21 @@ class NodeMade(Event):
 
 
 @dataclass(slots=True)
+class NodeSaved(Event):
+    """What a node keeps, where its `NodeMade` comes late or never. Memory is counted at once."""
+
+    node: int
+    saved: tuple[Saved, ...]
+
+
+@dataclass(slots=True)
+class NodesSkipped(Event):
+    """So many nodes lived and died in a pass that `repeats`, with no events of their own."""
+
+    count: int
+
+
+@dataclass(slots=True)
 class NodeRun(Event):
     """Backward reached a node. The norm of the gradient that came in is only sampled."""
 
@@ -250,6 +265,8 @@ class BackwardStarted(Event):
 @dataclass(slots=True)
 class BackwardEnded(Event):
     norms_follow: bool = False  # A real GPU is still working them out.
+    # It was just like the last. Its nodes are told of afterwards, and only if they live long.
+    repeats: bool = False
 
 
 @dataclass(slots=True)
@@ -286,6 +303,8 @@ class GradientCleared(Event):
 
 @dataclass(slots=True)
 class ModuleEntered(Event):
+    """An engine may leave out an inner call, unless it is the first since a `Sync`."""
+
     scopes: tuple[Scope, ...]  # The last is this call.
     site: Site
     thread: int
@@ -293,6 +312,8 @@ class ModuleEntered(Event):
 
 @dataclass(slots=True)
 class ModuleLeft(Event):
+    """An engine may tell only of outermost calls."""
+
     scopes: tuple[Scope, ...]
     thread: int
 

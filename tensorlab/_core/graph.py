@@ -147,8 +147,6 @@ def edge_of(tensor: Any) -> Edge | None:
     if node is None:
         node = AccumulateGrad(tensor)
         leaf.accumulator = weakref.ref(node)
-        if bus.active:
-            reporting.node_made(node, ())
     return node, 0, tensor._data.shape, tensor._dtype, tensor._storage.backend
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -31,9 +31,13 @@ class NormSampler:
         """Sample the next pass."""
         self._not_before = 0.0
 
-    def start(self) -> None:
-        self.sampling = not self._on_the_way and perf_counter() >= self._not_before
-        self._spent = 0.0
+    def start(self, prepare: Callable[[], None]) -> None:
+        """A pass begins. If it is to be sampled, `prepare` is called, and counts as a cost."""
+        started = perf_counter()
+        self.sampling = not self._on_the_way and started >= self._not_before
+        if self.sampling:
+            prepare()
+            self._spent = perf_counter() - started
 
     def norm(self, node: int, grads: Sequence[Tensor | None]) -> float | None:
         """None if there is no data, or if the norm comes later."""

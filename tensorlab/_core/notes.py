@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import itertools
-import weakref
 import zlib
-from collections import deque
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tensorlab._base.events import Broadcast, NodeMade, Operand, Origin, Role, Saved, Scope
+from tensorlab._base.events import Broadcast, Operand, Origin, Role
 from tensorlab._base.sites import UNKNOWN, Site
 
 if TYPE_CHECKING:
-    from tensorlab._core.graph import Node
     from tensorlab._core.storage import Entry, Storage
     from tensorlab._tensor import Tensor
 
 CHECKSUM_BYTES = 1 << 22
 
 next_id = itertools.count(1).__next__
-_new_tuple = tuple.__new__  # Skips the Python code of a NamedTuple's constructor.
 
 
 class Contents(NamedTuple):
@@ -95,41 +91,3 @@ def operand_of(tensor: Tensor) -> Operand:
     note, device, shape = note_on(storage), storage.backend.label, tensor._data.shape
     origin = origin_of(storage)
     return Operand(id_of(tensor), note.id, note.writes, device, shape, origin, note.written_at)
-
-
-def saved_by(node: Node) -> tuple[Saved, ...]:
-    """Parameters are left out: they would be alive anyway."""
-    found = {}
-    for saved in node._saved_tensors():
-        if saved.tensor is not None:
-            storage = saved.tensor._storage
-            note = storage.note
-            if type(note) is tuple:
-                found[note[0]] = _new_tuple(Saved, (note[0], storage.owner.nbytes))
-            elif (note := note_on(storage)).role != "parameter":
-                found[note.id] = _new_tuple(Saved, (note.id, storage.owner.nbytes))
-    return tuple(found.values())
-
-
-def describe_node(
-    node: Node, device: str, shape: tuple[int, ...], scopes: tuple[Scope, ...], site: Site
-) -> NodeMade:
-    inputs: tuple[int, ...] = ()
-    for edge in node._edges:
-        if edge is not None:
-            inputs += (edge[0]._sequence,)
-    if not inputs and (leaf := getattr(node, "variable", None)) is not None:
-        name = "AccumulateGrad"
-        return NodeMade(node._sequence, name, device, shape, (), (), scopes, site, id_of(leaf))
-    return NodeMade(
-        node._sequence, node.name(), device, shape, inputs, saved_by(node), scopes, site
-    )
-
-
-class NodeWatch(weakref.ref["Node"]):
-    __slots__ = ("made",)
-    made: NodeMade
-
-
-watched_nodes: dict[int, NodeWatch] = {}
-dead_nodes: deque[NodeWatch] = deque()  # Queued by a callback in C, which cannot lose a Ctrl-C.

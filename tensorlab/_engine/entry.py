@@ -167,7 +167,7 @@ def _run(walk: Walk, roots: list[Tensor], given: Any, create_graph: bool) -> Non
     watched = bus.active
     try:
         if watched:
-            reporting.backward_started(roots, create_graph)
+            reporting.backward_started(roots, edges, create_graph)
         modes.grad_enabled, modes.interceptors = create_graph, ()
         walk.run(edges, [_seed(index, root, given[index]) for index, root in enumerate(roots)])
     finally:

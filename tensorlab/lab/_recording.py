@@ -26,6 +26,8 @@ _FREQUENT = frozenset(
         events.RoleTaken,
         events.Write,
         events.NodeMade,
+        events.NodeSaved,
+        events.NodesSkipped,
         events.NodeRun,
         events.NodeReleased,
         events.NodeDied,
@@ -37,7 +39,8 @@ _FREQUENT = frozenset(
 )
 # Losing one of these would leave the state wrong for good, and folding one twice does no harm.
 _REPEATABLE = frozenset(
-    {events.Alloc, events.Free, events.RoleTaken, events.NodeDied, events.BackwardEnded}
+    {events.Alloc, events.Free, events.RoleTaken}
+    | {events.NodeReleased, events.NodeDied, events.BackwardEnded}
 )
 
 
@@ -54,17 +57,7 @@ class Recording:
         self._busy = False
         self._batch = 1  # It grows, so that a short program is followed closely.
         totals, memory, graph, marks = state.totals, state.memory, state.graph, state.marks
-
-        def node_made(event: events.NodeMade) -> None:
-            graph.node_made(event)
-            if event.saved:
-                memory.hold(event.saved, 1)
-
-        def let_go(event: events.NodeReleased | events.NodeDied) -> None:
-            if saved := graph.let_go(event):
-                memory.hold(saved, -1)
-
-        self._handlers: dict[type, list[Handler]] = {
+        self._folds: dict[type, list[Handler]] = {
             events.Kernel: [totals.kernel],
             events.Fused: [totals.fusion],
             events.Transfer: [totals.transfer],
@@ -73,10 +66,12 @@ class Recording:
             events.Alloc: [memory.alloc],
             events.Free: [memory.free],
             events.RoleTaken: [memory.role_taken],
-            events.NodeMade: [node_made],
+            events.NodeMade: [graph.node_made, memory.node_saved],
+            events.NodeSaved: [memory.node_saved],
+            events.NodesSkipped: [graph.nodes_skipped],
             events.NodeRun: [graph.node_run],
-            events.NodeReleased: [let_go],
-            events.NodeDied: [let_go],
+            events.NodeReleased: [graph.node_released, memory.node_let_go],
+            events.NodeDied: [graph.node_died, memory.node_let_go],
             events.BackwardStarted: [graph.backward_started],
             events.BackwardEnded: [graph.backward_ended],
             events.NormsArrived: [graph.norms_arrived],
@@ -84,6 +79,7 @@ class Recording:
             events.CellStarted: [lambda event: marks.start_cell(event, totals, memory, graph)],
             events.CellEnded: [lambda _: marks.end_cell(totals, memory, graph)],
         }
+        self._handlers = {kind: list(folds) for kind, folds in self._folds.items()}
 
     def listen(self, kind: type, handler: Handler) -> None:
         """Have `handler` see each event of a type before the folds do."""
@@ -154,9 +150,9 @@ class Recording:
     def _mend(self, event: events.Event | None) -> None:
         """A Ctrl-C cut a fold short: finish with the event, and add the levels up afresh."""
         if type(event) in _REPEATABLE:
-            self._handlers[type(event)][-1](event)
-        nodes = self.state.graph.live.values()
-        self.state.memory.recount(node.made.saved for node in nodes if not node.released)
+            for fold in self._folds[type(event)]:
+                fold(event)
+        self.state.memory.recount()
 
     def _own_up(self, event: events.Event, error: Exception) -> None:
         note = f"The lab failed on a {type(event).__name__} event, so its answers may be wrong"

@@ -138,7 +138,7 @@ class _Story:
             )
         if self._watcher is None:
             return "no backward pass has reached it, or it was cleared. Record the step for more."
-        if self._leaf_in(state.graph.last.nodes if state.graph.last else []):
+        if (last := state.graph.last_in_full) and self._leaf_in(last.nodes):
             return "it was cleared after the last backward pass, or autograd.grad ran that pass."
         if severed := self._watcher.rules[Starved].cut_of(info.tensor):
             return f"{severed.how} at {state.place(severed.site)} cuts it off from the loss."

@@ -79,7 +79,7 @@ def test_the_lab_is_right_after_an_interrupt(gpus, count, real):
             device = state.memory.devices["cuda:0"]
             assert device.allocated == sum(device.by_kind) == torch.cuda.memory_allocated()
             assert state.graph.running is None
-        assert reporting.context.thread.scopes == ()
+        assert reporting.context.thread.call is None
 
     with lab.record() as run:
         interrupt_each(Training(Intricate), count, check, real)

@@ -21,7 +21,7 @@ from tensorlab._core.reporting.modules import (
     module_left,
     module_moved,
 )
-from tensorlab._core.reporting.nodes import bury_nodes, graph_cut, node_made
+from tensorlab._core.reporting.nodes import flush_graph, graph_cut, node_made
 from tensorlab._core.reporting.optimizers import optimizer_step_ended, optimizer_step_started
 
 __all__ = [
@@ -29,11 +29,11 @@ __all__ = [
     "allocation_of",
     "backward_ended",
     "backward_started",
-    "bury_nodes",
     "collect_norms",
     "converted",
     "data_assigned",
     "failed",
+    "flush_graph",
     "follow_cards",
     "forget_calls",
     "freed",

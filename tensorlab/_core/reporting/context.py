@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import threading
+import weakref
+from typing import Any
 
-from tensorlab._base.events import Scope
 from tensorlab._base.sites import UNKNOWN, Site
 from tensorlab._core.any_engine import Wishes
+from tensorlab._core.reporting.scopes import ModuleCall
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
-        self.scopes: tuple[Scope, ...] = ()
-        self.paths: dict[int, str] = {}  # Of the outermost running module's parts, by `id`.
-        self.calls: list[int] = []
+        self.call: ModuleCall | None = None  # The innermost.
+        self.models: dict[int, weakref.ref[Any]] = {}  # Whose parameters are known, by `id`.
         self.backward: Site | None = None  # The line of the outermost backward call.
-        self.is_following = False  # There are broadcasts or cuts for `_follow`.
+        self.has_waited = False  # Since the last module call.
+        self.is_following = False  # There are broadcasts or cuts to follow through kernels.
         self.cuts = 0
         self.mutator = "", UNKNOWN  # The last kernel that only writes; its writes come next.
         self.has_broadcast = False  # Some storage's note has a broadcast that waits for a node.

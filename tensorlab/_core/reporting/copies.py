@@ -12,6 +12,7 @@ from tensorlab._base.modes import modes
 from tensorlab._base.sites import UNKNOWN, Site, user_site
 from tensorlab._core import any_engine, probes
 from tensorlab._core.notes import contents_of, note_on
+from tensorlab._core.reporting import context
 from tensorlab._core.reporting.context import wishes
 
 if TYPE_CHECKING:
@@ -62,4 +63,5 @@ def converted(source: Tensor, result: Tensor) -> None:
 
 def sync(op: str, gpu: Backend, span: Span | None) -> None:
     """The host waited for a GPU."""
+    context.thread.has_waited = True
     bus.emit(any_engine.describe_wait(op, gpu.label, user_site(), span))

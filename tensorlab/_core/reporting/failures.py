@@ -9,10 +9,8 @@ from tensorlab._base import events
 from tensorlab._base.bus import bus
 from tensorlab._base.sites import user_site
 from tensorlab._core import any_engine, probes
-from tensorlab._core.notes import (
-    operand_of,
-)
-from tensorlab._core.reporting.nodes import bury_nodes
+from tensorlab._core.notes import operand_of
+from tensorlab._core.reporting.nodes import flush_graph
 
 if TYPE_CHECKING:
     from tensorlab._core.graph import Node
@@ -24,7 +22,7 @@ def failed(
     """An error is about to be raised; a listener may add to its text."""
 
     def describe() -> events.Failed:
-        bury_nodes()
+        flush_graph()
         operands = tuple(operand_of(arg) for arg in args if probes.is_tensor(arg))
         event = events.Failed(kind, op, user_site(), [], operands, node._sequence if node else 0)
         if kind == "out-of-memory":

@@ -13,11 +13,7 @@ from tensorlab._base.events import Kernel
 from tensorlab._base.modes import modes
 from tensorlab._base.sites import UNKNOWN, Site, user_site
 from tensorlab._core import any_engine, probes
-from tensorlab._core.notes import (
-    contents_of,
-    next_id,
-    note_on,
-)
+from tensorlab._core.notes import Note, contents_of, next_id, note_on
 from tensorlab._core.reporting import context
 from tensorlab._core.reporting.context import wishes
 
@@ -48,9 +44,7 @@ def kernel(
         site, forward = user_site(3), None
     else:
         site, forward = context.thread.backward or user_site(), node._site or UNKNOWN
-    event = Kernel(op, backend.label, site, get_ident(), span, forward)
-    for listener in bus.listeners:
-        listener(event)
+    bus.emit(Kernel(op, backend.label, site, get_ident(), span, forward))
     if op in _UNUSUAL_OPS:
         op = _note_unusual(op, args, results, site)
     if not results:
@@ -124,8 +118,11 @@ def viewed(op: str, source: Tensor, results: Sequence[Tensor]) -> None:
 
 def write(op: str, tensor: Tensor) -> None:
     """A tensor was written in place; its version has already moved on."""
-    note = note_on(tensor._storage)
+    note = tensor._storage.note
+    if type(note) is not Note:
+        note = note_on(tensor._storage)
     mutator, site = context.thread.mutator
     note.written_at = site = site if op is mutator else user_site(3)
     note.writes += 1
-    bus.emit(events.Write(op, note.id, note.writes, site))
+    if note.role == "gradient":
+        bus.emit(events.Write(op, note.id, note.writes, site))

@@ -2,43 +2,70 @@
 
 from __future__ import annotations
 
+import weakref
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from tensorlab._base import events
 from tensorlab._base.bus import bus
-from tensorlab._base.events import Scope
+from tensorlab._base.modes import modes
 from tensorlab._base.sites import user_site
-from tensorlab._core.notes import (
-    next_id,
-)
 from tensorlab._core.reporting import context
-from tensorlab._core.reporting.nodes import bury_nodes
+from tensorlab._core.reporting.scopes import ModuleCall, OutermostCall, scopes_of
+from tensorlab._core.reporting.turns import turns
+from tensorlab._core.reporting.watches import bury_nodes
 from tensorlab._core.roles import is_parameter, survey, take_role
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
 
+_MODELS_KEPT = 256
+
 
 def module_entered(module: Any) -> None:
     """A module was called."""
-    thread, kind = context.thread, type(module).__name__
-    if not thread.scopes:
+    thread = context.thread
+    outer = thread.call
+    if outer is None:
         bury_nodes()
-        thread.paths = survey(module)
-    key = id(module)
-    thread.scopes += (Scope(thread.paths.get(key, kind), kind, next_id()),)
-    thread.calls.append(key)  # With no call since the last line, at which a Ctrl-C could come.
-    bus.emit(events.ModuleEntered(thread.scopes, user_site(), get_ident()))
+        _meet(module, thread.models)
+        call: ModuleCall = OutermostCall(module)
+    else:
+        call = ModuleCall()
+        call.key, call.kind, call.outer, call.scopes = (
+            id(module),
+            type(module).__name__,
+            outer,
+            None,
+        )
+    thread.call = call
+    if outer is None or thread.has_waited:
+        thread.has_waited = False
+        bus.emit(events.ModuleEntered(scopes_of(call), user_site(), get_ident()))
+
+
+def _meet(model: Any, known: dict[int, weakref.ref[Any]]) -> None:
+    """A model may have been built while nobody listened."""
+    if id(model) not in known or known[id(model)]() is not model:
+        if len(known) >= _MODELS_KEPT:
+            known.clear()
+        survey(model)
+        known[id(model)] = weakref.ref(model)
 
 
 def module_left(module: Any) -> None:
     """A module's call ended, with an error or without."""
     thread = context.thread
-    if thread.calls and thread.calls[-1] == id(module):  # Or listening began inside the call.
-        bus.emit(events.ModuleLeft(thread.scopes, get_ident()))
-        del thread.calls[-1]
-        thread.scopes = thread.scopes[:-1]
+    call = thread.call
+    if call is None or call.key != id(module):  # Listening began inside the call.
+        return
+    if call.outer is None:
+        event = events.ModuleLeft(scopes_of(call), get_ident())
+        if modes.grad_enabled:
+            turns.offer("left", event)
+        else:  # It made no node, so turns are alike however many such calls they have.
+            bus.emit(event)
+    thread.call = call.outer
 
 
 def module_moved(module: Any) -> None:

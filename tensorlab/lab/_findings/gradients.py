@@ -63,7 +63,7 @@ class Starved(Rule):
             return
         graph = self.state.graph
         node = graph.live.get(event.node)
-        if node is not None and node.ran:
+        if event.node and (node is None or node.ran):
             return
         cut = self._cuts.get(event.site) or self._cuts.put(event.site, Cut(event.how, event.site))
         self._latest_cut = cut

@@ -77,14 +77,14 @@ class RetainedGraph(_GraphRule):
     @on(BackwardStarted)
     def started(self, event: BackwardStarted) -> None:
         graph = self.state.graph
-        if graph.running is not None or event.creates_graph or not graph.live:
+        if graph.running is not None or event.creates_graph:
             return
         if len(graph.live) > self._most_live:
             self._look()
             # Looking takes as long as the graph is big, so it is rarer once steps have piled up.
             self._most_live = len(graph.live) * (5 if self._reported else 4) // 4
         self._most_live = min(self._most_live, 2 * len(graph.live))
-        self._step_ends.append(next(reversed(graph.live)))
+        self._step_ends.append(max((next(reversed(graph.live), 0), *event.roots)))
 
     def _look(self) -> None:
         live, ends = self.state.graph.live, list(self._step_ends)

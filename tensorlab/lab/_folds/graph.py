@@ -11,8 +11,8 @@ from tensorlab._base.events import (
     NodeMade,
     NodeReleased,
     NodeRun,
+    NodesSkipped,
     NormsArrived,
-    Saved,
 )
 from tensorlab._base.sites import Site
 
@@ -43,11 +43,17 @@ class Graph:
     running: Pass | None = None
     last: Pass | None = None
     last_sampled: Pass | None = None
+    like_last: Pass | None = None  # If the last was a repeat, with few nodes of its own or none.
     made: int = 0
     passes: int = 0
     dropped: int = 0  # Live nodes forgotten to stay within MOST_NODES.
     _awaiting_norms: Pass | None = None
     _depth: int = 0  # A checkpoint's backward runs inside another.
+
+    @property
+    def last_in_full(self) -> Pass | None:
+        """The last pass, or one just like it."""
+        return self.like_last or self.last
 
     def node_made(self, event: NodeMade) -> None:
         if len(self.live) >= MOST_NODES:
@@ -57,25 +63,28 @@ class Graph:
         self.live[event.node] = GraphNode(event)
         self.made += 1
 
+    def nodes_skipped(self, event: NodesSkipped) -> None:
+        self.made += event.count
+
     def node_run(self, event: NodeRun) -> None:
         node = self.live.get(event.node)
-        if node is None or self.running is None:
+        backward = self.running or (self.like_last and self.last)
+        if node is None or backward is None:
             return
         node.ran = True
         if event.norm is not None:
             node.norm = event.norm
-            self.running.sampled = True
-        if len(self.running.nodes) < MOST_NODES:
-            self.running.nodes.append(node)
+            backward.sampled = True
+        if len(backward.nodes) < MOST_NODES:
+            backward.nodes.append(node)
 
-    def let_go(self, event: NodeReleased | NodeDied) -> tuple[Saved, ...]:
-        """Return what the node had saved until now."""
-        gone = type(event) is NodeDied
-        node = self.live.pop(event.node, None) if gone else self.live.get(event.node)
-        if node is None or node.released:
-            return ()
-        node.released = True
-        return node.made.saved
+    def node_released(self, event: NodeReleased) -> None:
+        if (node := self.live.get(event.node)) is not None:
+            node.released = True
+
+    def node_died(self, event: NodeDied) -> None:
+        if (node := self.live.pop(event.node, None)) is not None:
+            node.released = True
 
     def backward_started(self, event: BackwardStarted) -> None:
         self._depth += 1
@@ -85,6 +94,7 @@ class Graph:
     def backward_ended(self, event: BackwardEnded) -> None:
         self._depth = max(0, self._depth - 1)
         if self._depth == 0 and self.running is not None:
+            self.like_last = self.last_in_full if event.repeats else None
             self.last, self.running = self.running, None
             self.passes += 1
             if self.last.sampled:

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tensorlab._base.events import Alloc, Free, RoleTaken, Saved
+from tensorlab._base.events import (
+    Alloc,
+    Free,
+    NodeDied,
+    NodeMade,
+    NodeReleased,
+    NodeSaved,
+    RoleTaken,
+)
 from tensorlab._base.sites import Site
 from tensorlab.lab._folds.totals import MOST_ROWS, OTHER_LINES, Total
 
@@ -128,6 +135,7 @@ class DeviceMemory:
 class Memory:
     devices: dict[str, DeviceMemory] = field(default_factory=dict)
     tick: int = 0
+    _saved: dict[int, list[tuple[DeviceMemory, Block]]] = field(default_factory=dict)  # By node.
 
     def device(self, label: str) -> DeviceMemory:
         return self.devices.get(label) or self.devices.setdefault(label, DeviceMemory())
@@ -174,24 +182,38 @@ class Memory:
         if device is not None and (block := device.live.get(event.storage)):
             device.reclassify(block, KINDS.index(event.role))
 
-    def recount(self, saved_by_nodes: Iterable[tuple[Saved, ...]]) -> None:
-        """Work every level out again, from the live blocks and what live nodes keep."""
-        savers = Counter(storage for saved in saved_by_nodes for storage, _ in saved)
+    def node_saved(self, event: NodeMade | NodeSaved) -> None:
+        if not event.saved or event.node in self._saved:
+            return
+        blocks = [
+            (device, block)
+            for device in self.devices.values()
+            for storage, _ in event.saved
+            if (block := device.live.get(storage))
+        ]
+        if blocks:
+            self._saved[event.node] = blocks
+            self._count_saver(blocks, 1)
+
+    def node_let_go(self, event: NodeReleased | NodeDied) -> None:
+        if event.node in self._saved:
+            self._count_saver(self._saved.pop(event.node), -1)
+
+    def _count_saver(self, blocks: list[tuple[DeviceMemory, Block]], change: int) -> None:
+        for device, block in blocks:
+            if block.kind >= _SAVED and block.died is None:
+                block.savers += change
+                block.saved_until = self.tick
+                device.reclassify(block, _SAVED if block.savers > 0 else _OTHER)
+
+    def recount(self) -> None:
+        """Work every level out again, from the live blocks and what nodes keep."""
+        savers = Counter(id(block) for blocks in self._saved.values() for _, block in blocks)
         for device in self.devices.values():
             device.by_kind = [0] * len(KINDS)
             for block in device.live.values():
                 if block.kind >= _SAVED:
-                    block.savers = savers[block.storage]
+                    block.savers = savers[id(block)]
                     block.kind = _SAVED if block.savers else _OTHER
                 device.by_kind[block.kind] += block.nbytes
             device.allocated = sum(device.by_kind)
-
-    def hold(self, saved: tuple[Saved, ...], change: int) -> None:
-        """Count one node more (1) or fewer (-1) that keeps these storages for backward."""
-        for device in self.devices.values():
-            for storage, _ in saved:
-                block = device.live.get(storage)
-                if block is not None and block.kind >= _SAVED:
-                    block.savers += change
-                    block.saved_until = self.tick
-                    device.reclassify(block, _SAVED if block.savers > 0 else _OTHER)

@@ -80,6 +80,7 @@ def _choose(graph: Graph, hurried: bool) -> tuple[list[GraphNode], Pass | None]:
         growing = [key for key, node in graph.live.items() if key > newest_run and not node.ran]
         if last is None or any(not graph.live[key].made.leaf for key in growing):
             return graph.upstream(tuple(growing)), None
+    last = graph.like_last or last
     if sampled and (sampled.site, len(sampled.nodes)) == (last.site, len(last.nodes)):
         last = sampled  # An earlier turn of the same loop, which has norms to show.
     return _distinct(last.nodes), last

@@ -15,9 +15,11 @@ from tensorlab._backends import registry
 from tensorlab._backends.cpu import HOST
 from tensorlab._base import events
 from tensorlab._base.bus import Listener, bus
-from tensorlab._base.sites import UNKNOWN, Site
+from tensorlab._base.sites import Site
 from tensorlab._core import notes, reporting, storage
 from tensorlab._core.graph import Edge, edge_of
+from tensorlab._core.reporting import watches
+from tensorlab._core.reporting.turns import turns
 from tensorlab._core.tensor_base import TensorBase
 from tensorlab._ops.placement import exporting
 from tensorlab.lab._state import TensorInfo
@@ -35,6 +37,7 @@ class Native(Source):
     def watch(self, listener: Listener, check_values: bool, sample_norms: bool) -> Iterator[None]:
         self.flush()
         reporting.sampler.reset()
+        turns.reset()  # The listener has seen no turn for the next to be like.
         bus.subscribe(listener)
         try:
             with reporting.wishes.made(check_values, sample_norms):
@@ -45,6 +48,7 @@ class Native(Source):
             bus.unsubscribe(listener)
             if not bus.active:
                 reporting.forget_calls()
+                turns.reset()
 
     def simulate(self, spec: str | int) -> AbstractContextManager[Any]:
         return registry.Simulation(spec)
@@ -62,7 +66,7 @@ class Native(Source):
         return storage._books
 
     def flush(self) -> None:
-        reporting.bury_nodes()
+        reporting.flush_graph()
         reporting.collect_norms()
         storage.collect()
         reporting.follow_cards()
@@ -95,14 +99,15 @@ class Native(Source):
         return tensor._grad
 
     def graph_of(self, tensor: Any) -> list[events.NodeMade]:
+        reporting.flush_graph()
         root = edge_of(tensor)
         edges: list[Edge] = [root] if root else []
         seen = {edge[0] for edge in edges}
         found = []
         for node, _, shape, _, backend in edges:
-            watch = notes.watched_nodes.get(node._sequence)
-            scopes, site = (watch.made.scopes, watch.made.site) if watch else ((), UNKNOWN)
-            found.append(notes.describe_node(node, backend.label, shape, scopes, site))
+            watch = watches.watched_nodes.get(node._sequence)
+            scopes = watch.told.scopes if watch and type(watch.told) is events.NodeMade else ()
+            found.append(watches.describe(node, backend.label, shape, scopes))
             for edge in node._edges:
                 if edge is not None and edge[0] not in seen:
                     seen.add(edge[0])
@@ -141,15 +146,16 @@ def storages_alive() -> Iterator[events.Event]:
 
 
 def _nodes_alive() -> Iterator[events.Event]:
-    for watch in list(notes.watched_nodes.values()):
+    for watch in list(watches.watched_nodes.values()):
         if (node := watch()) is not None:
-            yield replace(watch.made, saved=notes.saved_by(node))
+            yield replace(watch.told, saved=watches.saved_by(node))
 
 
 def _stop_listening() -> None:
     """A forked worker's events would go to a copy of the recording that nobody reads."""
     for listener in bus.listeners:
         bus.unsubscribe(listener)
+    turns.reset()
 
 
 if hasattr(os, "register_at_fork"):

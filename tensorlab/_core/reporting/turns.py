@@ -1,0 +1,234 @@
+"""Spares listeners the graph of a training loop that does the same thing turn after turn.
+
+A turn runs from the end of one backward pass to the end of the next. Once two turns have been
+alike, what the next does to the graph is only compared with them, and held back. If the turn stays
+alike to its end, and its nodes are dead by the next pass, listeners get a count in place of its
+events. At any difference, and whenever someone reads, they are told all that was held back.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from tensorlab._base.bus import bus
+from tensorlab._base.events import (
+    Event,
+    NodeDied,
+    NodeMade,
+    NodeReleased,
+    NodeRun,
+    NodeSaved,
+    NodesSkipped,
+    Saved,
+    Shape,
+)
+from tensorlab._base.sites import Site
+from tensorlab._core.reporting.scopes import ModuleCall, scopes_of
+from tensorlab._core.reporting.watches import (
+    announce,
+    bury_nodes,
+    describe,
+    saved_by,
+    watched_nodes,
+)
+
+if TYPE_CHECKING:
+    from tensorlab._core.graph import Node
+
+LONGEST_TURN = 20_000  # Happenings. A longer one is always told in full.
+_END = "end"
+_NO_NODE_YET = 1 << 62
+
+# A node that is held back: itself, its number, its result's device and shape, and its module.
+HeldNode = tuple["weakref.ref[Node]", int, str, Shape, ModuleCall | None]
+Held = HeldNode | int | Event  # An int is the number of a node that ran.
+
+
+@dataclass(slots=True)
+class _Turn:
+    """What listeners were told of one turn. Turns are alike if their `keys` are."""
+
+    keys: list[Hashable] = field(default_factory=list)
+    events: list[Any] = field(default_factory=list)  # One for each key.
+    passes: int = 0
+    is_odd: bool = False  # It did something that no turn may be spared.
+
+    def uses_every_call(self) -> bool:
+        """If not, rules count the module calls whose graphs go unused."""
+        ran = {event.node for event in self.events if type(event) is NodeRun}
+        made = [event for event in self.events if type(event) is NodeMade and event.scopes]
+        used = {event.scopes[0] for event in made if event.node in ran}
+        return all(event.scopes[0] in used for event in made)
+
+
+class Turns:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """Start afresh, and forget whatever was held back."""
+        self._lock = threading.RLock()
+        self._turn = _Turn()
+        self._model = _Turn()  # The latest that was told in full.
+        self._expected: list[Hashable] | None = None  # The model's keys, while holding back.
+        self._held: list[Held] = []
+        self._lingering: list[Held] = []  # Of the turn before, whose nodes may be alive yet.
+        self._first_node = _NO_NODE_YET
+        self._counts_saved = False
+
+    def node_made(
+        self, key: Hashable, node: Node, device: str, shape: Shape, call: ModuleCall | None
+    ) -> None:
+        number = node._sequence
+        if number < self._first_node:
+            self._first_node = number
+        if self._expected is not None and self._hold(
+            key, (weakref.ref(node), number, device, shape, call)
+        ):
+            if self._counts_saved and (saved := saved_by(node)):
+                self._tell_saved(node, NodeSaved(number, saved))
+            return
+        event = describe(node, device, shape, scopes_of(call))
+        announce(node, event)
+        self._keep(key, event)
+
+    def node_run(self, node: Node, norm: float | None) -> None:
+        number = node._sequence
+        key = number - self._first_node
+        if key < 0:  # It outlives turns, as only a leaf should.
+            key = -number
+            if node._edges:
+                self.spoil()
+        if self._expected is None or not self._hold(key, number):
+            event = NodeRun(number, norm)
+            bus.emit(event)
+            self._keep(key, event)
+
+    def offer(self, key: Hashable, event: Event) -> None:
+        """Send an event that must keep its place among those about nodes."""
+        if self._expected is None or not self._hold(key, event):
+            bus.emit(event)
+            self._keep(key, event)
+
+    def pass_begins(self, site: Site) -> None:
+        with self._lock:
+            self._turn.passes += 1
+            if self._turn.passes > 1:  # One inside another, or on two threads.
+                self.spoil()
+            self._tell_lingering()
+            if self._expected is None or not self._hold(("backward", site), _NOTHING):
+                self._keep(("backward", site), _NOTHING)
+
+    def pass_ends(self) -> bool:
+        """End the turn, and say if it was held back to the last."""
+        with self._lock:
+            if self._expected is not None and self._expected[len(self._held)] is _END:
+                self._lingering, self._held = self._held, []
+                self._turn, self._first_node = _Turn(), _NO_NODE_YET
+                return True
+            self.catch_up()
+            turn, model = self._turn, self._model
+            turn.keys.append(_END)
+            self._turn, self._model, self._first_node = _Turn(), turn, _NO_NODE_YET
+            is_alike = turn.keys == model.keys and turn.passes == 1 and not turn.is_odd
+            if is_alike and turn.uses_every_call():
+                made = (event for event in turn.events if type(event) is NodeMade)
+                self._counts_saved = any(event.device != "cpu" for event in made)
+                self._expected = turn.keys
+            return False
+
+    def spoil(self) -> None:
+        """This turn is to be told in full, and so is one like it."""
+        self.catch_up()
+        self._turn.is_odd = True
+
+    def catch_up(self) -> None:
+        """Tell all that was held back. The rest of the turn is told as it happens."""
+        with self._lock:
+            if self._expected is None:
+                return
+            # Nothing matches this, so a catch-up that a Ctrl-C cuts short is taken up again.
+            self._expected = _NEVER
+            bury_nodes()
+            self._tell_lingering()
+            turn, model, held = self._turn, self._model, self._held
+            successors: dict[Saved, Saved] = {}
+            while (at := len(turn.keys)) < len(held):
+                turn.events[at:] = [_tell(held[at], model.events[at], successors)]
+                turn.keys.append(model.keys[at])
+            for each in held:
+                if type(each) is tuple and each[1] not in watched_nodes:
+                    bus.emit(NodeDied(each[1]))
+            self._expected, self._held = None, []
+
+    def _hold(self, key: Hashable, happening: Held) -> bool:
+        with self._lock:
+            expected, held = self._expected, self._held
+            if expected is not None and expected is not _NEVER and expected[len(held)] == key:
+                held.append(happening)
+                return True
+            self.catch_up()
+            return False
+
+    def _keep(self, key: Hashable, event: Event) -> None:
+        turn = self._turn
+        if len(turn.keys) < LONGEST_TURN:
+            turn.keys.append(key)
+            turn.events.append(event)
+        else:
+            turn.is_odd = True
+
+    def _tell_saved(self, node: Node, event: NodeSaved) -> None:
+        with self._lock:
+            if event.node not in watched_nodes:  # Or a reader has caught up meanwhile.
+                announce(node, event)
+
+    def _tell_lingering(self) -> None:
+        nodes = [each for each in self._lingering if type(each) is tuple]
+        alive = [(each, node) for each in nodes if (node := each[0]()) is not None]
+        ran = {each for each in self._lingering if type(each) is int} if alive else ()
+        self._lingering = []
+        if len(nodes) > len(alive):
+            bus.emit(NodesSkipped(len(nodes) - len(alive)))
+        for (_, number, device, shape, call), node in alive:
+            announce(node, describe(node, device, shape, scopes_of(call)))
+            if number in ran:
+                bus.emit(NodeRun(number))
+
+
+_NEVER: list[Hashable] = []
+_NOTHING = Event()
+
+
+def _tell(held: Held, twin: Any, successors: dict[Saved, Saved]) -> Event:
+    """The twin, from the model turn, speaks for a node that has died or let go of what it saved.
+
+    `successors` gathers which storages of this turn stand where those of the model stood.
+    """
+    if not isinstance(held, tuple):
+        event = NodeRun(held) if isinstance(held, int) else held
+        if event is not _NOTHING:
+            bus.emit(event)
+        return event
+    reference, number, device, shape, call = held
+    if (node := reference()) is None:
+        made = replace(twin, node=number, shape=shape, inputs=(), scopes=scopes_of(call))
+        bus.emit(made)
+        return made
+    made = describe(node, device, shape, scopes_of(call))
+    is_released = twin.saved and twin.name == made.name and not node._saved_tensors()
+    if is_released:
+        made.saved = tuple(successors.get(each, each) for each in twin.saved)
+    else:
+        successors.update(zip(twin.saved, made.saved, strict=False))
+    announce(node, made)
+    if is_released:
+        bus.emit(NodeReleased(number))
+    return made
+
+
+turns = Turns()
