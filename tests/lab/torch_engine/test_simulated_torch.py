@@ -12,6 +12,8 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
+from tensorlab.lab.sources import source_named
+
 pytestmark = pytest.mark.usefixtures("torch_gpus")
 MIB = 2**20
 
@@ -73,6 +75,8 @@ def test_current_and_default_devices():
         lambda gpu, cpu: gpu.sum() + cpu,
         lambda gpu, cpu: cpu.sum().add_(gpu.sum()),
         lambda gpu, cpu: torch.cat([gpu, cpu]),
+        lambda gpu, cpu: torch.stack([gpu.sum(), cpu.sum()]),
+        lambda gpu, cpu: gpu.masked_fill(cpu.any(), 0),
         lambda gpu, cpu: cpu[gpu.long()],
         lambda gpu, cpu: gpu[cpu.long().cuda(1)],
         lambda gpu, cpu: gpu.index_select(0, torch.tensor(0)),
@@ -84,6 +88,52 @@ def test_current_and_default_devices():
 def test_what_cuda_refuses_is_refused(mix):
     with pytest.raises(RuntimeError, match="same device"):
         mix(torch.ones(3).cuda(), torch.ones(3))
+
+
+def test_other_refusals_name_their_cause():
+    x = torch.ones(2, 2, device="cuda", requires_grad=True)
+    with pytest.raises(NotImplementedError, match="mm on CUDA is not implemented"):
+        x.long() @ x.long()
+    with pytest.raises(RuntimeError, match="1D CPU int64 tensor"):
+        nn.utils.rnn.pack_padded_sequence(x, torch.tensor([2, 1], device="cuda"))
+    with pytest.raises(RuntimeError, match="gradient on cpu to a tensor on cuda:0"):
+        x.grad = torch.ones(2, 2)
+    with pytest.raises(RuntimeError, match='device "cuda:0"'):
+        torch.ones(2).cuda().set_(torch.ones(2))
+
+
+def test_filling_through_a_mask_does_not_wait():
+    x = torch.arange(4.0, device="cuda")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        x[x > 1] = 0
+        with pytest.raises(RuntimeError, match="synchronizing"):
+            x[x > 1]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert x.tolist() == [0, 1, 0, 0]
+
+
+def test_a_storage_can_be_given_up_and_taken_again():
+    x = torch.ones(1024, device="cuda")
+    x.untyped_storage().resize_(0)
+    assert torch.cuda.memory_allocated() == 0
+    x.untyped_storage().resize_(4096)
+    assert (x.fill_(2).sum().item(), torch.cuda.memory_allocated()) == (2048, 4096)
+
+
+def test_activations_can_wait_in_pinned_memory():
+    x = torch.zeros(2, device="cuda", requires_grad=True)
+    with torch.autograd.graph.save_on_cpu(pin_memory=True):
+        y = x.exp().sum()
+    y.backward()
+    assert x.grad.tolist() == [1, 1]
+
+
+def test_the_cpus_autocast_leaves_gpus_alone():
+    x = torch.ones(2, 2)
+    with torch.autocast("cpu"):
+        assert ((x @ x).dtype, (x.cuda() @ x.cuda()).dtype) == (torch.bfloat16, torch.float32)
 
 
 def test_what_cuda_allows_is_allowed():
@@ -196,6 +246,29 @@ def test_attention_with_dropout_saves_no_scores_and_has_the_right_gradients():
 
 
 @pytest.mark.parametrize(
+    ("card", "dtype", "heads", "saves_scores"),
+    [
+        ("A100", torch.float32, 4, False),
+        ("A100", torch.float64, 4, True),
+        ("A100", torch.float32, 2, True),
+        ("A100", torch.float16, 2, False),
+        ("T4", torch.float16, 2, True),
+    ],
+)
+@pytest.mark.parametrize("dropout", [0.0, 1e-9])
+def test_attention_saves_scores_where_cuda_has_no_fused_kernel(
+    card, dtype, heads, saves_scores, dropout
+):
+    q, k = torch.randn(1, 4, 256, 8, dtype=dtype), torch.randn(1, heads, 256, 8, dtype=dtype)
+    expected = F.scaled_dot_product_attention(q, k, k, enable_gqa=True)
+    with source_named("torch").simulate(card):
+        q, k = q.cuda().requires_grad_(), k.cuda()
+        out = F.scaled_dot_product_attention(q, k, k, dropout_p=dropout, enable_gqa=True)
+        assert (torch.cuda.memory_allocated() > MIB) == saves_scores
+        same(out, expected, atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
     "build",
     [
         lambda: nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True),
@@ -277,8 +350,11 @@ def test_running_out_of_memory_raises_pytorchs_error():
 
 
 def test_what_cannot_be_simulated_says_so():
+    def make_sparse():
+        torch.sparse_coo_tensor([[0]], [1.0], device="cuda")
+
     x = torch.ones(2, device="cuda")
-    for attempt in (torch.cuda.CUDAGraph, x.to_sparse, x.__dlpack__):
+    for attempt in (torch.cuda.CUDAGraph, x.to_sparse, x.__dlpack__, make_sparse):
         with pytest.raises(NotImplementedError, match="cannot be simulated"):
             attempt()
 

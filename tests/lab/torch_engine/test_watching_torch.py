@@ -101,7 +101,8 @@ def test_the_engines_agree(name, option):
 def everything_patched():
     owners = torch, torch._C, torch.cuda, torch.cuda.memory, torch.cuda.random, torch.cuda.nccl
     owners += torch.Tensor, torch.UntypedStorage, torch.nn.Module, torch.autograd.Variable
-    owners += torch.serialization, torch._tensor_str, torch.utils._python_dispatch, threading.Thread
+    owners += torch.serialization, torch._tensor_str, torch._dynamo.eval_frame, threading.Thread
+    owners += (torch.backends.cudnn.m,)
     return (
         [{name: id(value) for name, value in vars(owner).items()} for owner in owners],
         torch._C._len_torch_dispatch_stack(),
@@ -159,10 +160,65 @@ def test_unusual_tensors_and_compiled_functions_run_as_ever():
         table = torch.nn.Embedding(4, 2, sparse=True)
         table(torch.tensor([1])).sum().backward()
         squares = torch.vmap(torch.func.grad(lambda x: x * x))(torch.arange(3.0))
-        doubled = torch.compile(lambda x: x * 2, backend="eager")(squares)
+        with pytest.warns(UserWarning, match="compiles nothing"):
+            doubled = torch.compile(lambda x: x * 2, backend="eager")(squares)
         shape = (torch.ones(2, device="meta") + 1).shape
     assert (doubled.tolist(), shape, table.weight.grad.is_sparse) == ([0, 4, 8], (2,), True)
     assert run.summary()["notes"] == []
+
+
+def test_a_subclass_still_knows_the_methods_that_the_lab_replaces():
+    handled = {torch.Tensor.to: "to", torch.Tensor.detach: "detach"}
+
+    class Knowing(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return handled.get(func)
+
+    x = torch.ones(2).as_subclass(Knowing)
+    with lab.record("torch"):
+        assert (x.to("cpu"), x.detach()) == ("to", "detach")
+
+
+def test_a_lazy_module_can_be_moved_and_listed():
+    with lab.record("torch", 1) as run:
+        layer = torch.nn.LazyLinear(3).double().cuda()
+        assert "layer.weight" in str(run.summary()["tensors"])
+        assert layer(torch.ones(2).double().cuda()).shape == (3,)
+
+
+def test_backward_passes_on_two_threads_keep_their_own_lines():
+    meeting = threading.Barrier(2, timeout=60)
+
+    def meet(_):
+        meeting.wait()
+
+    def forward(device):
+        y = torch.ones(3, device=device, requires_grad=True).exp()
+        y.register_hook(meet)
+        return y.sum()
+
+    def first():
+        forward(0).backward()
+
+    def second():
+        forward(1).backward()
+
+    with lab.record("torch", 2) as run, ThreadPoolExecutor(2) as pool:
+        for future in pool.submit(first), pool.submit(second):
+            future.result()
+    lines = {row["device"]: row["line"] for row in run.summary()["kernels"] if row["op"] == "mul"}
+    assert [lines["cuda:0"], lines["cuda:1"]] == [
+        each.__code__.co_firstlineno + 1 for each in (first, second)
+    ]
+
+
+def test_a_discarded_conversion_is_found():
+    with lab.record("torch", 1) as run:
+        x = torch.ones(3, device="cuda")
+        x.half()
+        x = x.double()
+    assert [each["kind"] for each in run.summary()["findings"]] == ["discarded-move"]
 
 
 def test_why_tells_where_a_tensor_was_moved():
@@ -207,6 +263,15 @@ def test_a_plan_counts_what_a_run_does():
         for each in (run, lab.plan(step, "T4", engine="torch"))
     ]
     assert peaks[1] == pytest.approx(peaks[0], rel=0.01)
+
+
+def test_a_plan_takes_the_formulas_that_need_no_values():
+    def step():
+        x, classes = torch.ones(4, 3, device="cuda", requires_grad=True), torch.zeros(4).long()
+        loss = torch.nn.functional.cross_entropy(x, classes.cuda(), x[0].data, label_smoothing=0.1)
+        (loss + x.prod()).backward()
+
+    assert lab.plan(step, "T4", engine="torch").fits
 
 
 @pytest.mark.parametrize("use", [lambda x: bool(x.sum() > 0), torch.nonzero, lambda x: x[x > 0]])

@@ -92,7 +92,7 @@ HOST_KERNELS: dict[str, Callable[..., Any]] = {
 }
 
 
-def fused_if_cuda_would(
+def attend_as_cuda_would(
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -102,29 +102,54 @@ def fused_if_cuda_would(
     *,
     scale: float | None = None,
     enable_gqa: bool = False,
-) -> Tensor | None:
-    """None where the CPU's own choice of kernel saves what a GPU's would."""
-    mask_learns = attn_mask is not None and attn_mask.requires_grad
-    if not (dropout_p or mask_learns or query.shape[-1:] != value.shape[-1:]):
-        return None
-    fits = (
-        torch.backends.cuda.mem_efficient_sdp_enabled()
-        and query.ndim == key.ndim == value.ndim == 4
-        and query.shape[:2] == key.shape[:2] == value.shape[:2]
-        and query.dtype == key.dtype == value.dtype != torch.float64
-        and 0 <= dropout_p <= 1
+) -> Tensor:
+    """Choose a kernel that saves what a GPU's would: every score, or none."""
+    grouped = enable_gqa and query.ndim == key.ndim == 4 and query.shape[1] != key.shape[1]
+    is_usual = (
+        query.ndim == key.ndim == value.ndim == 4
+        and query.shape[0] == key.shape[0]
+        and key.shape[:2] == value.shape[:2]
         and query.numel() * key.numel() > 0
+        and (query.shape[1] % key.shape[1] == 0 if grouped else query.shape[1] == key.shape[1])
+        and query.dtype == key.dtype == value.dtype
+        and query.device == key.device == value.device
+        and 0 <= dropout_p <= 1
         and (attn_mask is None or (not is_causal and attn_mask.dtype in (torch.bool, query.dtype)))
     )
-    if not fits:
-        return None
+    is_fused = is_usual and _has_fused_kernel(query, attn_mask, grouped)
+    mask_learns = attn_mask is not None and attn_mask.requires_grad
+    cpu_fuses = not (dropout_p or mask_learns or query.shape[-1:] != value.shape[-1:])
+    if not is_usual or is_fused == (cpu_fuses and torch.backends.cuda.flash_sdp_enabled()):
+        return torch.nn.functional.scaled_dot_product_attention(
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )
+    if attn_mask is not None and attn_mask.dtype is torch.bool:
+        allowed, attn_mask = attn_mask, torch.full_like(attn_mask, -math.inf, dtype=query.dtype)
+        attn_mask.masked_fill_(allowed, 0)
+    if not is_fused:
+        return torch.ops.aten._scaled_dot_product_attention_math(
+            query, key, value, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
+        )[0]
+    if grouped:
+        times = query.shape[1] // key.shape[1]
+        key, value = key.repeat_interleave(times, 1), value.repeat_interleave(times, 1)
     if attn_mask is not None:
-        if attn_mask.dtype is torch.bool:
-            allowed, attn_mask = attn_mask, torch.full_like(attn_mask, -math.inf, dtype=query.dtype)
-            attn_mask.masked_fill_(allowed, 0)
         attn_mask = attn_mask.expand(*query.shape[:3], key.shape[2])
     learns = mask_learns or any(each.requires_grad for each in (query, key, value))
     keeps_totals = learns and torch.is_grad_enabled()
     return torch.ops.aten._scaled_dot_product_efficient_attention(
         query, key, value, attn_mask, keeps_totals, dropout_p, is_causal, scale=scale
     )[0]
+
+
+def _has_fused_kernel(query: Tensor, mask: Tensor | None, grouped: bool) -> bool:
+    """Only the flash kernel takes groups of heads, and it needs 16 bits and an Ampere card."""
+    allowed = torch.backends.cuda
+    if not grouped and query.dtype != torch.float64 and allowed.mem_efficient_sdp_enabled():
+        return True
+    return (
+        allowed.flash_sdp_enabled()
+        and query.element_size() == 2
+        and mask is None
+        and torch.cuda.get_device_capability(query.device)[0] >= 8
+    )

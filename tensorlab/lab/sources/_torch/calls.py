@@ -14,12 +14,14 @@ from torch.overrides import TorchFunctionMode, redispatch_function
 from torch.utils._device import DeviceContext, _device_constructors
 
 from tensorlab.lab.sources._torch import autocast
-from tensorlab.lab.sources._torch.attention import fused_if_cuda_would
-from tensorlab.lab.sources._torch.placement import CPU, disguised, shown, unmask
-from tensorlab.lab.sources._torch.state import process, thread
+from tensorlab.lab.sources._torch.attention import attend_as_cuda_would
+from tensorlab.lab.sources._torch.operators import tensors_in
+from tensorlab.lab.sources._torch.placement import CPU, disguised, pin, shown, unmask
+from tensorlab.lab.sources._torch.state import as_asked, keys_named, process, unwatched
 from tensorlab.lab.sources._torch.storages import held_by, stand_in_for
 
-_OURS = __name__.rpartition(".")[0]
+_CPU_AUTOCAST = keys_named("AutocastCPU")
+_SPARSE_KINDS = ("coo", "csr", "csc", "bsr", "bsc", "compressed")
 Keywords = dict[str, Any]
 
 
@@ -39,6 +41,9 @@ class Calls(TorchFunctionMode):
             return func(*args, **kwargs)
         if torch._C._len_torch_function_stack() and kwargs.get("device") is None:
             kwargs = _with_default_device(func, kwargs)
+        if torch._C._is_any_autocast_enabled() and _would_cast_as_the_cpu(args):
+            with torch._C._ExcludeDispatchKeyGuard(_CPU_AUTOCAST):
+                return self.__torch_function__(func, types, args, kwargs)
         try:
             if (special := _SPECIAL.get(func)) is not None:
                 return special(func, *args, **kwargs)
@@ -46,8 +51,7 @@ class Calls(TorchFunctionMode):
                 return self._look_inside(func, types, args, kwargs)
             return _call(func, *args, **kwargs) if kwargs else func(*args)
         except RuntimeError as error:
-            if error.args and isinstance(error.args[0], str):
-                error.args = (unmask(error.args[0]), *error.args[1:])
+            unmask(error)
             raise
 
     def _look_inside(self, func: Any, types: Any, args: Any, kwargs: Keywords) -> Any:
@@ -62,8 +66,12 @@ class Calls(TorchFunctionMode):
 
 def _can_be_entered(func: Any, types: Any) -> bool:
     """A method that calls its C++ namesake comes back here, and a subclass must get its turn."""
-    is_ours = (func.__module__ or "").startswith(_OURS)
-    return not is_ours and func is not _entered.function and all(kind is Tensor for kind in types)
+    return func is not _entered.function and all(kind is Tensor for kind in types)
+
+
+def _would_cast_as_the_cpu(args: Any) -> bool:
+    """C++ takes our GPUs' tensors for the CPU's, and so would its autocast."""
+    return torch.is_autocast_enabled("cpu") and any(map(card_of, tensors_in(args)))
 
 
 def _with_default_device(func: Any, kwargs: Keywords) -> Keywords:
@@ -79,7 +87,7 @@ def _call(func: Any, /, *args: Any, **kwargs: Any) -> Any:
     if "device" in kwargs:
         kwargs["device"] = disguised(kwargs["device"])
     if kwargs.get("pin_memory"):
-        return _pinned(func(*args, **{**kwargs, "pin_memory": False}))
+        return pin(func(*args, **{**kwargs, "pin_memory": False}))
     return func(*args, **kwargs)
 
 
@@ -89,17 +97,8 @@ def card_of(tensor: Any) -> Any:
     return held and held.gpu
 
 
-def _pinned(tensor: Tensor) -> Tensor:
-    if not tensor.is_cpu:
-        raise RuntimeError(
-            f"cannot pin a tensor on {tensor.device}: only CPU tensors can be pinned"
-        )
-    held_by(tensor).pinned = True
-    return tensor
-
-
 def _pin_memory(_: Any, tensor: Tensor, device: Any = None) -> Tensor:
-    return tensor if held_by(tensor).pinned else _pinned(tensor.clone())
+    return tensor if held_by(tensor).pinned else pin(tensor.clone())
 
 
 def _tensor(func: Any, *args: Any, **kwargs: Any) -> Any:
@@ -119,12 +118,7 @@ def _tensor(func: Any, *args: Any, **kwargs: Any) -> Any:
     elif _is_gpu(where):
         on_host = {**kwargs, "device": CPU}
         on_host.pop("requires_grad", None)
-        result = _call(func, *args, **on_host)
-        outer, thread.reading = thread.reading, "tensor"
-        try:
-            result = result.to(where)
-        finally:
-            thread.reading = outer
+        result = as_asked("tensor", _call(func, *args, **on_host).to, where)
     else:
         return _call(func, *args, **kwargs)
     return result.requires_grad_() if kwargs.get("requires_grad") else result
@@ -174,13 +168,9 @@ def _dropout(func: Any, input: Tensor, p: float, train: bool) -> Tensor:
 
 
 def _attention(func: Any, *args: Any, **kwargs: Any) -> Any:
-    def attend(*args: Any, **kwargs: Any) -> Any:
-        fused = fused_if_cuda_would(*args, **kwargs)
-        return func(*args, **kwargs) if fused is None else fused
-
     if not card_of(args[0] if args else kwargs.get("query")):
         return func(*args, **kwargs)
-    return autocast.narrowed(attend, args, kwargs)
+    return autocast.narrowed(attend_as_cuda_would, args, kwargs)
 
 
 def _one_hot(func: Any, tensor: Tensor, num_classes: int = -1) -> Tensor:
@@ -200,6 +190,31 @@ def _recurrent(func: Any, *args: Any, **kwargs: Any) -> Any:
         return autocast.narrowed(func, args, kwargs)
 
 
+def _set_item(func: Any, tensor: Tensor, index: Any, value: Any) -> None:
+    """CUDA keeps a number on the host, which lets it fill through a mask with no wait."""
+    is_number = isinstance(value, bool | int | float | complex)
+    if is_number and tensors_in((index,)) and card_of(tensor):
+        with unwatched():
+            value = torch.scalar_tensor(value, dtype=tensor.dtype, device=CPU)
+    func(tensor, index, value)
+
+
+def _set_grad(func: Any, tensor: Tensor, grad: Any) -> None:
+    """C++ would name the devices by their true indices."""
+    if isinstance(grad, Tensor) and (card_of(tensor) is None) != (card_of(grad) is None):
+        raise RuntimeError(
+            f"attempting to assign a gradient on {grad.device} to a tensor on {tensor.device};"
+            " move the gradient there first"
+        )
+    func(tensor, grad)
+
+
+def _sparse(func: Any, *args: Any, **kwargs: Any) -> Any:
+    if _is_gpu(disguised(kwargs.get("device"))) or any(map(card_of, args)):
+        raise NotImplementedError("Sparse tensors cannot be simulated; keep this one on the CPU")
+    return func(*args, **kwargs)
+
+
 def _refuse(what: str, func: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
     if card_of(tensor):
         raise NotImplementedError(f"{what} cannot be simulated; move the tensor with .cpu() first")
@@ -210,6 +225,10 @@ _SPECIAL: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((torch.tensor, torch.as_tensor, torch.asarray, Tensor.new_tensor), _tensor),
     **dict.fromkeys((torch.device, torch._C._nn._parse_to), _device),
     **dict.fromkeys(autocast.RECURRENT, _recurrent),
+    **{getattr(torch, f"sparse_{kind}_tensor"): _sparse for kind in _SPARSE_KINDS},
+    Tensor.__setitem__: _set_item,
+    Tensor.grad.__set__: _set_grad,
+    Tensor.detach: lambda _, tensor: torch._C.TensorBase.detach(tensor),  # Reported already.
     Tensor.new: _new,
     Tensor.type: _type,
     Tensor.pin_memory: _pin_memory,

@@ -11,9 +11,7 @@ import torch
 
 from tensorlab._backends.interface import Work
 from tensorlab._base import dtypes
-from tensorlab.lab.sources._torch.operators import INDEXING, Operator
-
-_PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1}  # Where the two factors start.
+from tensorlab.lab.sources._torch.operators import INDEXING, PRODUCTS, Operator
 
 
 def work_of(
@@ -27,8 +25,8 @@ def work_of(
         nbytes *= 2  # Only what is picked is read.
     else:
         nbytes += sum([tensor.nbytes for tensor in inputs])
-    if op.base in _PRODUCTS:
-        flops *= 2 * args[_PRODUCTS[op.base]].shape[-1]
+    if op.base in PRODUCTS:
+        flops *= 2 * args[PRODUCTS[op.base]].shape[-1]
     elif op.base == "convolution":
         flops = 2 * (args[0].numel() if args[6] else flops) * math.prod(args[1].shape[1:])
     elif op.base == "convolution_backward":
@@ -50,8 +48,8 @@ def _our_dtype(dtype: torch.dtype) -> dtypes.dtype:
 
 def foreseen_bytes(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> int:
     """For the ops that can make much out of little; else 0. The host need not try those."""
-    if op.base in _PRODUCTS:
-        left, right = args[_PRODUCTS[op.base] :][:2]
+    if op.base in PRODUCTS:
+        left, right = args[PRODUCTS[op.base] :][:2]
         if left.ndim == right.ndim >= 2 and not op.written:
             return math.prod(left.shape[:-1]) * right.shape[-1] * left.element_size()
     elif "size" in op.arguments and "device" in op.arguments:
@@ -62,16 +60,16 @@ def foreseen_bytes(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) ->
     return 0
 
 
-def waits_for_gpu(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+def needs_values(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     """Whether the host must see values before it can go on. Copies are not judged here."""
     if op.base in INDEXING:
         masks = [each for each in args[1] if each is not None and each.dtype is torch.bool]
-        fills = len(args) > 2 and args[2].numel() == 1 and _is_on_host(args[2])
+        fills = len(args) > 2 and args[2].numel() == 1 and args[2].is_cpu
         return bool(masks) and not fills
     if op.base == "repeat_interleave":
         return kwargs.get("output_size") is None
-    return op.waits
+    return op.needs_values
 
 
-def _is_on_host(tensor: torch.Tensor) -> bool:
-    return tensor.is_cpu
+def waits_for_gpu(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+    return op.checks_convergence or needs_values(op, args, kwargs)

@@ -196,6 +196,11 @@ def install(patches: Patches) -> None:
         if name in ours.memory.__all__:
             patches.set(torch.cuda.memory, name, stand_in)
     patches.set(torch.cuda.memory, "_record_memory_history", _refusal("A memory history"))
+    patches.set(
+        torch.backends.cudnn.m,
+        "is_acceptable",
+        lambda tensor: False,
+    )
     patches.set(torch.cuda.nccl, "is_available", lambda tensors: False)
     for name, function in _bindings(stand_ins).items():
         patches.set(torch._C, name, function)

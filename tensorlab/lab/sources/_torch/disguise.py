@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from tensorlab.lab.sources._torch.patches import Patches
-from tensorlab.lab.sources._torch.placement import disguised, shown
-from tensorlab.lab.sources._torch.storages import Held, held_by, true_device
+from tensorlab.lab.sources._torch.placement import disguised, resize_storage, shown
+from tensorlab.lab.sources._torch.state import unseen
+from tensorlab.lab.sources._torch.storages import held_by, stand_in_on, true_device
 
 _tensor_device = vars(torch._C.TensorBase)["device"].__get__
 
@@ -55,12 +56,20 @@ def _storage_clone(storage: UntypedStorage) -> UntypedStorage:
     return _as_bytes(storage).clone().untyped_storage()
 
 
+def _storage_resize(storage: UntypedStorage, nbytes: int) -> UntypedStorage:
+    if (held := stand_in_on(storage)) is None:
+        return torch._C.StorageBase.resize_(storage, nbytes)
+    with unseen():
+        resize_storage(storage, held, nbytes)
+    return storage
+
+
 def _saving(save: Callable[..., Any]) -> Callable[..., Any]:
     """A checkpoint of tensors that have no data would hold zeros."""
 
     def tag(storage: Any) -> Any:
-        held = vars(getattr(storage, "_untyped_storage", storage)).get("_held")
-        if isinstance(held, Held) and held.hollow:
+        held = stand_in_on(getattr(storage, "_untyped_storage", storage))
+        if held and held.hollow:
             raise NotImplementedError("Tensors made under a plan have no data to save")
         return save(storage)
 
@@ -77,4 +86,5 @@ def install(patches: Patches) -> None:
     patches.set(UntypedStorage, "to", _storage_to)
     patches.set(UntypedStorage, "cuda", _storage_cuda)
     patches.set(UntypedStorage, "clone", _storage_clone)
+    patches.set(UntypedStorage, "resize_", _storage_resize)
     patches.set(torch.serialization, "location_tag", _saving(torch.serialization.location_tag))

@@ -14,7 +14,7 @@ from dataclasses import replace
 from functools import cache
 from threading import get_ident
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,7 +26,7 @@ from tensorlab._base.sites import UNKNOWN, Site, user_site
 from tensorlab._core.notes import Note, next_id
 from tensorlab.lab.sources._torch import probes, reports
 from tensorlab.lab.sources._torch.placement import shown
-from tensorlab.lab.sources._torch.state import listeners, process, thread, unseen, wishes
+from tensorlab.lab.sources._torch.state import listeners, thread, unseen, wishes
 from tensorlab.lab.sources._torch.storages import (
     facts_on,
     held_by,
@@ -37,14 +37,8 @@ from tensorlab.lab.sources._torch.storages import (
 
 _KEY = "tensorlab"
 _ACCUMULATOR: Any = torch._C._functions.AccumulateGrad
-_REST = 100  # Between samples of the norms: times as long as one took.
-
-
-class _Kept(NamedTuple):
-    note: Note
-    writes: int  # When it was saved.
-    device: str
-    shape: torch.Size
+_NEAR = 8  # Nodes further back than an op's own views were made while nobody watched.
+_REST = 200  # Between samples of the norms: times as long as one took.
 
 
 class Watch:
@@ -56,14 +50,15 @@ class Watch:
     def __init__(self, site: Site) -> None:
         self.id = next_id()
         self._site = site  # Named as on our own nodes, for the ledger.
-        self.kept: list[_Kept] = []
+        self.kept: list[tuple[Note, int, str, torch.Size]] = []  # With the writes until then.
         self.leaf: weakref.ref[Tensor] | None = None
         self.fresh = self.released = False
 
     def __call__(self, grads: Sequence[Tensor | None]) -> None:
-        if listeners.active and _passes:
-            with torch._C.DisableTorchFunction():
-                _passes[-1].reach(self, grads)
+        # Real GPUs run backward on threads of their own.
+        current = thread.called_backward or (_passes[-1] if _passes else None)
+        if current is not None and listeners.active:
+            current.reach(self, grads)
 
 
 class _Alive(weakref.ref[Watch]):
@@ -99,7 +94,7 @@ def bury() -> None:
             node = _dead.popleft().id
         except IndexError:  # Not tested for first: another thread may take the last.
             return
-        del _alive[node]
+        _alive.pop(node, None)
         listeners.emit(events.NodeDied(node))
 
 
@@ -108,20 +103,27 @@ def watch_of(root: Any, site: Site = UNKNOWN, scopes: tuple[Scope, ...] = ()) ->
     waiting = [root]
     while waiting:
         node = waiting[-1]
-        if _KEY in node.metadata:
-            waiting.pop()
-            continue
-        inputs = [each for each, _ in node.next_functions if each is not None]
-        if missing := [each for each in inputs if _KEY not in each.metadata]:
-            waiting += missing
-        else:  # What is further back than an op's own views was made while nobody watched.
-            is_near = len(waiting) <= 8
-            _announce(waiting.pop(), inputs, site if is_near else UNKNOWN, scopes * is_near)
-    return root.metadata[_KEY]
+        if (watch := node.metadata.get(_KEY)) is None:
+            sources, count = [], len(waiting)
+            for each, _ in node.next_functions:
+                if each is None:
+                    continue
+                if (known := each.metadata.get(_KEY)) is None:
+                    waiting.append(each)
+                else:
+                    sources.append(known.id)
+            if len(waiting) > count:
+                continue
+            if count <= _NEAR:
+                watch = _announce(node, tuple(sources), site, scopes)
+            else:
+                watch = _announce(node, tuple(sources), UNKNOWN, ())
+        del waiting[-1]
+    return watch
 
 
-def _announce(node: Any, inputs: list[Any], site: Site, scopes: tuple[Scope, ...]) -> None:
-    watch = node.metadata[_KEY] = Watch(site)
+def _announce(node: Any, sources: tuple[int, ...], site: Site, scopes: tuple[Scope, ...]) -> Watch:
+    watch = Watch(site)
     if type(node) is _ACCUMULATOR:
         leaf = node.variable
         watch.leaf = weakref.ref(leaf)
@@ -131,20 +133,21 @@ def _announce(node: Any, inputs: list[Any], site: Site, scopes: tuple[Scope, ...
         event = NodeMade(watch.id, "AccumulateGrad", device, shape, (), (), scopes, site, number)
     else:
         saved = {}
-        for tensor in _saved_by(node):
+        for tensor in _saved_by(node) if _saved_names(node.__class__) else ():
             held = held_by(tensor)
             note = held.note
-            watch.kept.append(_Kept(note, note.writes, held.label, tensor.shape))
+            watch.kept.append((note, note.writes, held.label, tensor.shape))
             if note.role != "parameter":
-                saved[note.id] = storage_bytes(tensor)
-        sources = tuple([each.metadata[_KEY].id for each in inputs])
-        kept = tuple(map(Saved._make, saved.items()))
-        event = NodeMade(watch.id, _name_of(node), *_output_of(node), sources, kept, scopes, site)
+                saved[note.id] = Saved(note.id, storage_bytes(tensor))
+        kept, (device, shape) = tuple(saved.values()), _output_of(node)
+        event = NodeMade(watch.id, _name_of(node), device, shape, sources, kept, scopes, site)
     watch.made = event
-    alive = _alive[watch.id] = _Alive(watch, _dead.append)
+    alive = _Alive(watch, _dead.append)
     alive.id = watch.id
+    node.metadata[_KEY], _alive[watch.id] = watch, alive  # Only now that it is whole.
     node.register_prehook(watch)
     listeners.emit(event)
+    return watch
 
 
 def _name_of(node: Any) -> str:
@@ -264,26 +267,30 @@ sampler = Sampler()
 class Pass:
     """One call of the autograd engine. A node is finished when its thread reaches the next."""
 
-    def __init__(self, roots: Sequence[Any], keeps_graph: bool, creates_graph: bool) -> None:
-        settle()
+    def __init__(self, keeps_graph: bool) -> None:
         self._keeps_graph = keeps_graph
         self._current: dict[int, Watch] = {}  # By thread.
-        self._outer = thread.running
+        self._outer = thread.running, thread.backward, thread.called_backward
+        self._samples = False
         self._spent = 0.0
-        site = user_site()
+        self.site: Site = thread.backward.site if thread.running else reports.users_own(user_site())
+
+    def begin(self, roots: Sequence[Any], creates_graph: bool) -> None:
+        settle()
+        site = reports.users_own(user_site())
         tensors = [root for root in roots if isinstance(root, Tensor)]
         nodes = [root.grad_fn if isinstance(root, Tensor) else root.node for root in roots]
         numbers = tuple(watch_of(node, site).id for node in nodes if node is not None)
         finite = None
         if wishes.values or all(map(_is_free_to_read, tensors)):
             finite = not any(map(probes.worst_value, tensors))
-        self._samples = False
         if not _passes:
             sampler.collect()
             is_due = not sampler.on_the_way and perf_counter() >= sampler.not_before
             self._samples = bool(wishes.norms) and is_due
-            process.backward, reports.following.active = site, reports.following.broadcasts
+            reports.following.active = reports.following.broadcasts
         losses = tuple(held_by(tensor).note.id for tensor in tensors)
+        thread.called_backward = self
         _passes.append(self)
         listeners.emit(events.BackwardStarted(numbers, losses, site, finite, creates_graph))
 
@@ -291,9 +298,9 @@ class Pass:
         key = get_ident()
         if (earlier := self._current.get(key)) is not None:
             self._finish(earlier)
-        thread.running = self._current[key] = watch
+        thread.backward, thread.running, self._current[key] = self, watch, watch
         if watch.leaf is not None and (leaf := watch.leaf()) is not None:
-            watch.fresh = leaf.grad is None
+            watch.fresh = _gradient_of(leaf) is None
         norm = None
         if self._samples:
             started = perf_counter()
@@ -303,9 +310,9 @@ class Pass:
 
     def _finish(self, watch: Watch) -> None:
         if watch.leaf is not None:
-            if (leaf := watch.leaf()) is not None and (grad := leaf.grad) is not None:
-                take_role(grad, "gradient")
-                storage = held_by(grad).note.id
+            if (leaf := watch.leaf()) is not None and (grad := _gradient_of(leaf)) is not None:
+                with torch._C.DisableTorchFunction():
+                    storage = take_role(grad, "gradient").note.id
                 listeners.emit(events.GradientAccumulated(watch.made.leaf, storage, watch.fresh))
         elif not self._keeps_graph:
             watch.released = True
@@ -327,18 +334,23 @@ class Pass:
                     reports.failed(error, "overwritten-input", watch.made.name, [operand], watch.id)
 
     def end(self) -> None:
+        thread.running, thread.backward, thread.called_backward = self._outer
+        if self not in _passes:
+            return
+        _passes.remove(self)
         for watch in self._current.values():
             self._finish(watch)
-        _passes.remove(self)
-        thread.running = self._outer
-        if not _passes:
-            process.backward = None
         if self._samples:
             sampler.not_before = perf_counter() + _REST * self._spent
         listeners.emit(events.BackwardEnded(self._samples and bool(sampler.on_the_way)))
 
 
 _passes: list[Pass] = []
+
+
+def _gradient_of(leaf: Tensor) -> Tensor | None:
+    with torch._C.DisableTorchFunction():
+        return leaf.grad
 
 
 def _is_free_to_read(tensor: Tensor) -> bool:

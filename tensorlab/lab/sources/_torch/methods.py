@@ -8,11 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tensorlab.lab.sources._torch import graph, threads
+from tensorlab.lab.sources._torch import graph, reports, threads
 from tensorlab.lab.sources._torch.patches import Patches
 from tensorlab.lab.sources._torch.placement import disguised, twin
 from tensorlab.lab.sources._torch.simulated import read_hollow
-from tensorlab.lab.sources._torch.state import listeners, process, thread, unseen, unwatched
+from tensorlab.lab.sources._torch.state import (
+    as_asked,
+    listeners,
+    process,
+    thread,
+    unseen,
+    unwatched,
+)
 from tensorlab.lab.sources._torch.storages import Held, held_by, stand_in_for
 
 _Base: Any = torch._C.TensorBase
@@ -29,27 +36,27 @@ def _stand_in(tensor: Tensor) -> Held | None:
 
 
 def _report_cut(how: str, tensor: Tensor, result: Any = None) -> None:
-    if listeners.active and thread.reading is None:
+    if listeners.active and thread.asked is None:
         with torch._C.DisableTorchFunction():
             if tensor.requires_grad:
                 graph.cut(how, tensor, result)
 
 
-def _reading(name: str, read: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Copies and waits during the call go by `name`."""
-    outer = thread.reading
-    thread.reading = outer or name
-    try:
-        return read(*args, **kwargs)
-    finally:
-        thread.reading = outer
-
-
 def _fetch(tensor: Tensor, name: str) -> Tensor:
-    return _reading(name, lambda: tensor.detach().cpu())
+    return as_asked(name, lambda: tensor.detach().cpu())
 
 
-# The names of these three are how the lab knows a move whose result is thrown away.
+def _move(name: str, tensor: Tensor, /, *args: Any, **kwargs: Any) -> Any:
+    """By the method of this name. One that only changes the dtype is told of if it is in vain."""
+    result = as_asked(name, getattr(_Base, name), tensor, *args, **kwargs)
+    if listeners.active and result is not tensor and isinstance(result, Tensor):
+        with torch._C.DisableTorchFunction():
+            if result.dtype is not tensor.dtype and thread.asked is thread.running is None:
+                reports.converted(tensor, result)
+    return result
+
+
+# The names of these four are how the lab knows a move whose result is thrown away.
 
 
 def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
@@ -61,19 +68,27 @@ def to(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
                 args = (where, *args[1:])
             else:
                 kwargs["device"] = where
-    return _Base.to(self, *args, **kwargs)
+    return _move("to", self, *args, **kwargs)
 
 
 def cuda(self: Tensor, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Tensor:
     if not process.simulating:
-        return _Base.cuda(self, device, non_blocking, **kwargs)
+        return _move("cuda", self, device, non_blocking, **kwargs)
     if device is not None and torch.device(device).type != "cuda":
         raise RuntimeError("Invalid device, must be cuda device")
-    return to(self, "cuda" if device is None else device, non_blocking=non_blocking, **kwargs)
+    where = "cuda" if device is None else device
+    return as_asked("cuda", to, self, where, non_blocking=non_blocking, **kwargs)
 
 
 def cpu(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    return _Base.cpu(self, *args, **kwargs)
+    return _move("cpu", self, *args, **kwargs)
+
+
+def _cast(name: str) -> Callable[..., Any]:
+    def cast(self: Tensor, *args: Any, **kwargs: Any) -> Any:
+        return _move(name, self, *args, **kwargs)
+
+    return cast
 
 
 def detach(self: Tensor) -> Tensor:
@@ -98,16 +113,15 @@ def _scalar_read(method: str) -> Callable[[Tensor], Any]:
             _fetch(self, name)
             value = read_hollow(self, name).item()
             return bool(value) if name == "bool" else value
-        return _reading(name, original, self)
+        return as_asked(name, original, self)
 
-    read.__name__ = method
     return read
 
 
 def tolist(self: Tensor) -> Any:
     _report_cut("tolist", self)
     if (held := _stand_in(self)) is None:
-        return _reading("tolist", _Base.tolist, self)
+        return as_asked("tolist", _Base.tolist, self)
     here = _fetch(self, "tolist")
     return read_hollow(self, "tolist").tolist() if held.hollow else _Base.tolist(here)
 
@@ -122,7 +136,7 @@ def numpy(self: Tensor, *, force: bool = False) -> Any:
         self = _fetch(self, "numpy")
         if held.hollow:
             return read_hollow(self, "numpy")
-    array = _reading("numpy", _Base.numpy, self, force=force)
+    array = as_asked("numpy", _Base.numpy, self, force=force)
     with torch._C.DisableTorchFunction():
         held_by(self).exposed = self.is_cpu
     return array
@@ -130,13 +144,13 @@ def numpy(self: Tensor, *, force: bool = False) -> Any:
 
 def __repr__(self: Tensor, **kwargs: Any) -> str:
     if held := _stand_in(self):
-        if thread.reading is None:
+        if thread.asked is None:
             _fetch(self, "print")
         if held.hollow:
             shown = read_hollow(self, "print") if process.read_hollow else "<no data>"
             return f"tensor({shown}, device='{held.label}', size={tuple(self.shape)})"
     with unwatched():
-        return _reading("print", _repr, self, **kwargs)
+        return as_asked("print", _repr, self, **kwargs)
 
 
 def _tensor_str(self: Tensor, indent: int) -> str:
@@ -149,8 +163,10 @@ def _tensor_str(self: Tensor, indent: int) -> str:
 
 def install(patches: Patches) -> None:
     for method in (to, cuda, cpu, detach, tolist, numpy, __repr__):
-        patches.set(Tensor, method.__name__, method)
+        patches.set_method(Tensor, method.__name__, method)
     for name in ("item", "__float__", "__int__", "__bool__", "__index__"):
-        patches.set(Tensor, name, _scalar_read(name))
+        patches.set_method(Tensor, name, _scalar_read(name))
+    for name in ("half", "bfloat16", "float", "double", "int", "long", "bool", "type", "type_as"):
+        patches.set_method(Tensor, name, _cast(name))
     patches.set(Tensor, "data", property(_get_data, _data.__set__))
     patches.set(torch._tensor_str, "_tensor_str", _tensor_str)

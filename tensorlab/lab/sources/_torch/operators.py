@@ -13,12 +13,19 @@ _ABOUT_LAYOUT = frozenset(
     | {"is_pinned", "record_stream", "_has_same_storage_numel"}
 )
 _RESIZES = frozenset({"resize_", "resize_as_", "_resize_output_"})
-_USERS_NAMES = {"_to_copy": "to", "_local_scalar_dense": "item", "lift_fresh": "tensor"}
+_USERS_NAMES = {
+    "_to_copy": "to",
+    "_local_scalar_dense": "item",
+    "lift_fresh": "tensor",
+    "_unique2": "unique",
+}
 # The shape of the result, or the Python value that is returned, depends on the elements.
-_WAITS = frozenset(
+_NEEDS_VALUES = frozenset(
     {"nonzero", "masked_select", "_unique", "_unique2", "unique_dim", "unique_consecutive"}
     | {"unique_dim_consecutive", "bincount", "equal", "allclose", "_linalg_check_errors"}
 )
+_CONVERGES = frozenset({"_linalg_svd", "_linalg_eigh", "linalg_eig", "linalg_pinv"})
+PRODUCTS = {"mm": 0, "bmm": 0, "addmm": 1, "baddbmm": 1}  # Where the two factors start.
 INDEXING = frozenset(
     {"index", "index_put", "index_put_", "_index_put_impl_", "_unsafe_index", "_unsafe_index_put"}
 )
@@ -38,9 +45,9 @@ class Operator:
             for position, argument in enumerate(schema.arguments)
             if argument.alias_info is not None and argument.alias_info.is_write
         ]
-        returned = [str(each.type) for each in schema.returns]
-        self.writes_its_result = len(self.written) == 1 and returned == ["Tensor"]
-        self.writes_its_result &= bool(returned) and schema.returns[0].alias_info is not None
+        returned = schema.returns
+        writes_it = len(self.written) == len(returned) == 1 and returned[0].alias_info is not None
+        self.gives_its_one_result = writes_it or not self.written
         self.is_loss = self.name.endswith("loss")
         self.resizes = self.base in _RESIZES or any(each.is_out for each in schema.arguments)
         moves_no_data = func.is_view or torch.Tag.inplace_view in func.tags
@@ -48,7 +55,8 @@ class Operator:
         self.is_empty = "empty" in self.base or self.base in _RESIZES
         self.is_random = torch.Tag.nondeterministic_seeded in func.tags
         self.is_pointwise = torch.Tag.pointwise in func.tags
-        self.waits = self.base in _WAITS
+        self.needs_values = self.base in _NEEDS_VALUES
+        self.checks_convergence = self.base in _CONVERGES
         self.arguments = [argument.name for argument in schema.arguments]
 
     def argument(self, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -72,10 +80,8 @@ def passed_over() -> set[str]:
     registered = torch._C._dispatch_get_registrations_for_dispatch_key
     names = set(registered("CompositeImplicitAutograd"))
     names.difference_update(*map(registered, ("CPU", "CUDA", "CompositeExplicitAutograd")))
-    plumbing = ("profiler::", "prim::")
-    names.update(
-        each for each in torch._C._dispatch_get_all_op_names() if each.startswith(plumbing)
-    )
+    every = torch._C._dispatch_get_all_op_names()
+    names.update(each for each in every if each.startswith(("profiler::", "prim::")))
     return names | {"aten::detach"}
 
 

@@ -5,7 +5,32 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import update_wrapper
+from types import MethodType
 from typing import Any
+
+
+class _StandIn:
+    """A method that is equal to the one that it replaces.
+
+    A tensor subclass is handed whatever is on `Tensor` now, and looks it up in older tables.
+    """
+
+    def __init__(self, method: Callable[..., Any], original: Any) -> None:
+        self._method, self._original = method, original
+        update_wrapper(self, original)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self._method, instance)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._method(*args, **kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or other is self._original
+
+    def __hash__(self) -> int:
+        return hash(self._original)
 
 
 class Patches(ExitStack):
@@ -15,6 +40,9 @@ class Patches(ExitStack):
         else:  # Inherited or new.
             self.callback(delattr, owner, name)
         setattr(owner, name, value)
+
+    def set_method(self, owner: type, name: str, method: Callable[..., Any]) -> None:
+        self.set(owner, name, _StandIn(method, getattr(owner, name)))
 
 
 class Layer:

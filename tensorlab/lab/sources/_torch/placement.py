@@ -23,7 +23,7 @@ from tensorlab._base.modes import modes
 from tensorlab._core import storage as ledger
 from tensorlab._core.notes import Note, next_id, note_on
 from tensorlab.lab.sources._torch.state import process, thread
-from tensorlab.lab.sources._torch.storages import Held, storage_of
+from tensorlab.lab.sources._torch.storages import Held, held_by, storage_of, true_device
 
 FIRST_INDEX = 64
 CPU, META = torch.device("cpu"), torch.device("meta")
@@ -55,14 +55,15 @@ def card_at(where: torch.device) -> Any:
     return registry.gpu_at(_SHOWN[where].index) if where in _SHOWN else None
 
 
-def unmask(text: str) -> str:
+def unmask(error: BaseException) -> None:
     """Put the GPUs' own names into a message from C++."""
 
     def name(match: re.Match[str]) -> str:
         index = int(match[1]) - FIRST_INDEX
         return f"cuda:{index}" if index >= 0 else match[0]
 
-    return re.sub(r"\bcpu:(\d+)", name, text)
+    if error.args and isinstance(error.args[0], str):
+        error.args = (re.sub(r"\bcpu:(\d+)", name, error.args[0]), *error.args[1:])
 
 
 def bytes_of(nbytes: int) -> Hollow:
@@ -97,30 +98,54 @@ def place(result: torch.Tensor, gpu: Any) -> torch.Tensor:
         )
     if result._is_zerotensor():  # Autograd's shorthand for zeros has no memory to borrow.
         result = torch.zeros(result.shape, dtype=result.dtype, device=result.device)
-    nbytes = storage_of(result).nbytes()
+    memory = storage_of(result)
+    nbytes = memory.nbytes()
     if gpu is None:
         held, where = Held(Note(next_id())), CPU
     else:
         booking = book(gpu, nbytes)
         held, where = Held(note_on(booking), gpu.label), _DISGUISED[gpu.device.index]
         held.gpu, held.booking = gpu, booking
-    held.hollow = result.is_meta
-    held.host = _untouched(nbytes) if held.hollow else result
-    storage = _borrow(storage_of(held.host).data_ptr(), where, nbytes)
-    storage.__dict__["_held"] = held
-    placed = _blank(where, result.dtype, torch.is_inference_mode_enabled()).view(0)
-    placed.set_(storage, result.storage_offset(), result.size(), result.stride())
-    return _with_flags_of(result, placed)
-
-
-def twin(tensor: torch.Tensor, held: Held) -> torch.Tensor:
-    """A CPU tensor over the same memory."""
-    host = held.host
-    if host.dtype is tensor.dtype and not (host.is_complex() or host.is_neg()):
-        same = host.as_strided(tensor.size(), tensor.stride(), tensor.storage_offset())
+    layout = dtype, offset, size, stride = _layout_of(result)
+    if result.is_meta:
+        held.hollow, held.host = True, _untouched(nbytes)
+        memory = storage_of(held.host)
     else:
-        same = torch.empty(0, dtype=tensor.dtype, device=CPU)
-        same.set_(storage_of(host), tensor.storage_offset(), tensor.size(), tensor.stride())
+        held.host, held.layout = result, None if _has_flags(result) else layout
+    storage = _borrow(memory.data_ptr(), where, nbytes)
+    storage.__dict__["_held"] = held
+    placed = _blank(where, dtype, torch.is_inference_mode_enabled()).view(0)
+    placed.set_(storage, offset, size, stride)
+    return placed if held.layout else _with_flags_of(result, placed)
+
+
+def pin(tensor: torch.Tensor) -> torch.Tensor:
+    if not tensor.is_cpu:
+        raise RuntimeError(
+            f"cannot pin a tensor on {tensor.device}: only CPU tensors can be pinned"
+        )
+    held_by(tensor).pinned = True
+    return tensor
+
+
+def _layout_of(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.storage_offset(), tensor.size(), tensor.stride()
+
+
+def _has_flags(tensor: torch.Tensor) -> bool:
+    return tensor.is_conj() or tensor.is_neg()
+
+
+def twin(tensor: torch.Tensor, held: Held, may_resize: bool = False) -> torch.Tensor:
+    """A CPU tensor over the same memory."""
+    layout = dtype, offset, size, stride = _layout_of(tensor)
+    if layout == held.layout and not (may_resize or _has_flags(tensor)):
+        return held.host
+    if held.layout and dtype is held.layout[0]:
+        same = held.host.as_strided(size, stride, offset)
+    else:
+        same = torch.empty(0, dtype=dtype, device=CPU)
+        same.set_(storage_of(held.host), offset, size, stride)
     return _with_flags_of(tensor, same)
 
 
@@ -133,18 +158,28 @@ def follow_resize(tensor: torch.Tensor, held: Held, used: torch.Tensor) -> None:
     """Give a tensor the shape, and if need be the larger memory, that a kernel gave its twin."""
     storage, nbytes = storage_of(tensor), storage_of(used).nbytes()
     if nbytes > storage.nbytes():
-        where = CPU if held.gpu is None else _DISGUISED[held.gpu.device.index]
-        if held.hollow:
-            held.host = _untouched(nbytes)
-        # In place, for the sake of other views. A swap needs one side to be empty.
-        storage._swap_data_ptr_(_borrow(0, where, 0))
-        grown = _borrow(storage_of(held.host).data_ptr(), where, nbytes)
-        storage._swap_data_ptr_(grown)
-        if held.gpu is not None:
-            held.booking = book(held.gpu, nbytes)
-            held.note = note_on(held.booking)
+        _repoint(storage, held, _untouched(nbytes) if held.hollow else held.host)
     if (tensor.size(), tensor.stride()) != (used.size(), used.stride()):
         tensor.set_(storage, tensor.storage_offset(), used.size(), used.stride())
+
+
+def resize_storage(storage: torch.UntypedStorage, held: Held, nbytes: int) -> None:
+    if held.hollow:
+        _repoint(storage, held, _untouched(nbytes))
+    else:
+        storage_of(held.host).resize_(nbytes)
+        _repoint(storage, held, held.host)
+
+
+def _repoint(storage: torch.UntypedStorage, held: Held, host: torch.Tensor) -> None:
+    """In place, for the sake of other views."""
+    where, memory = true_device(storage), storage_of(host)
+    storage._swap_data_ptr_(_borrow(0, where, 0))  # A swap needs one side to be empty.
+    storage._swap_data_ptr_(_borrow(memory.data_ptr(), where, memory.nbytes()))
+    held.host = host
+    if held.gpu is not None:
+        held.booking = book(held.gpu, memory.nbytes())
+        held.note = note_on(held.booking)
 
 
 def _with_flags_of(model: torch.Tensor, tensor: torch.Tensor) -> torch.Tensor:

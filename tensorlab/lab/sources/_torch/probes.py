@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -15,6 +16,9 @@ from tensorlab.lab.sources._torch.operators import Operator, tensors_in
 from tensorlab.lab.sources._torch.placement import twin
 from tensorlab.lab.sources._torch.state import listeners, thread, unseen
 from tensorlab.lab.sources._torch.storages import facts, facts_on, held_by, stand_in_for
+
+_FULL = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+_CHECKED = (*_FULL, torch.float16, torch.bfloat16)
 
 
 def readable(tensor: Tensor) -> Tensor | None:
@@ -37,7 +41,7 @@ def raw_bytes(tensor: Tensor) -> Any:
 
 def worst_value(tensor: Tensor) -> Literal["NaN", "inf"] | None:
     with unseen():
-        if not (tensor.is_floating_point() or tensor.is_complex()) or tensor.element_size() < 2:
+        if tensor.dtype not in _CHECKED:
             return None
         values = readable(tensor)
         if values is None or values.sum().isfinite() or values.isfinite().all():
@@ -50,6 +54,10 @@ def squared_norm(tensor: Tensor) -> Tensor | None:
     values = readable(tensor)
     if values is None:
         return None
+    if values.is_cpu and values.dtype in _FULL:  # Much quicker, unless it over- or underflows.
+        norm = torch.linalg.vector_norm(values)
+        if 1e-15 < norm.item() < math.inf:
+            return norm.double().square()
     wide = torch.complex128 if values.is_complex() else torch.float64
     return torch.linalg.vector_norm(values, dtype=wide).square()
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from tensorlab._base import events
+from tensorlab._base.calls import current_call
 from tensorlab._base.events import Kernel, Operand, Write
 from tensorlab._base.sites import UNKNOWN, Site, is_users_file, user_call, user_site
 from tensorlab._base.spans import Span
@@ -19,7 +20,7 @@ from tensorlab._core import any_engine
 from tensorlab._core.notes import CHECKSUM_BYTES, Contents, next_id
 from tensorlab.lab.sources._torch import probes
 from tensorlab.lab.sources._torch.operators import Operator
-from tensorlab.lab.sources._torch.state import listeners, process, thread, wishes
+from tensorlab.lab.sources._torch.state import listeners, thread, wishes
 from tensorlab.lab.sources._torch.storages import (
     Held,
     facts,
@@ -52,26 +53,17 @@ def users_own(site: Site) -> Site:
 def sites() -> tuple[Site, Site | None]:
     """The user's line, and in backward the line that made the running node."""
     running = thread.running
-    if running is None:
-        return users_own(user_site(3)), None
-    return process.backward or user_site(), running._site
+    if running is not None:
+        return thread.backward.site, running._site
+    site = user_site(3)
+    return users_own(site) if thread.started_at else site, None
 
 
 def kernel(
-    op: Operator,
-    device: str,
-    span: Span | None,
-    args: Sequence[Any],
-    inputs: list[Tensor] | None,
-    results: list[Tensor],
+    op: Operator, device: str, span: Span | None, args: Sequence[Any], results: list[Tensor]
 ) -> None:
     """An op ran. `results` are what it wrote to, or else what it made."""
-    if (running := thread.running) is None:
-        site, forward = user_site(3), None
-        if thread.started_at:
-            site = users_own(site)
-    else:
-        site, forward = process.backward or user_site(), running._site
+    site, forward = sites()
     name = op.name
     if not op.is_empty:
         event = Kernel(name, device, site, get_ident(), span, forward)
@@ -135,12 +127,19 @@ def from_data(tensor: Tensor) -> None:
 
 def viewed(op: Operator, args: Sequence[Any], results: list[Tensor]) -> None:
     builds = torch.is_grad_enabled() and bool(args) and getattr(args[0], "requires_grad", False)
-    site = user_site(3) if builds else UNKNOWN
+    site = users_own(user_site(4)) if builds else UNKNOWN
     for result in results:
         if builds:
             thread.results.append((weakref.ref(result), site, thread.scopes))
         if result.ndim > 1 and result.shape[-1] == 1:
             probes.mark_added_axis(op.name, args, result)
+
+
+def converted(source: Tensor, result: Tensor) -> None:
+    """A method gave a copy in another dtype."""
+    if current_call().discards_move and (held := held_by(source)).label == held_by(result).label:
+        names = str(source.dtype), str(result.dtype)
+        listeners.emit(events.ConversionDiscarded(held.note.id, *names, user_site()))
 
 
 def _written(name: str, tensor: Tensor, site: Site) -> None:
@@ -171,7 +170,7 @@ def cut_result(how: str, result: Tensor, site: Site) -> None:
 def contents_of(tensor: Tensor) -> Contents:
     """What a tensor holds, looking through a conversion of it."""
     held = held_by(tensor)
-    note, region = held.note, tuple(tensor.shape)
+    note, region = held.note, tuple(tensor.size())
     if tensor.layout is torch.strided:
         region = (int(tensor.storage_offset()), *region, *tensor.stride())
     if held.exposed:  # Writes from NumPy leave no trace but the bytes.

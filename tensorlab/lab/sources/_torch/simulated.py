@@ -12,7 +12,7 @@ from torch import Tensor
 from tensorlab._base.spans import Span
 from tensorlab._core.transfers import wait_for
 from tensorlab.lab.sources._interface import HOST_DATA_LIMIT
-from tensorlab.lab.sources._torch import costs, generators, reports
+from tensorlab.lab.sources._torch import costs, generators, refusals, reports
 from tensorlab.lab.sources._torch.attention import HOST_KERNELS
 from tensorlab.lab.sources._torch.operators import INDEXING, Operator, operators, tensors_in
 from tensorlab.lab.sources._torch.placement import (
@@ -23,6 +23,7 @@ from tensorlab.lab.sources._torch.placement import (
     card_at,
     follow_resize,
     outline,
+    pin,
     place,
     twin,
 )
@@ -30,16 +31,6 @@ from tensorlab.lab.sources._torch.state import keys_named, listeners, process, t
 from tensorlab.lab.sources._torch.storages import Held, held_by, stand_in_for
 
 _COPIES = ("_to_copy", "copy_")
-# Most kernels take a CPU tensor of no dimensions as a number. These want it on their GPU.
-_TAKE_NO_HOST_NUMBER = re.compile(
-    r"index_(select|add|copy|reduce)|gather|scatter|embedding|nll_loss|take|put|searchsorted"
-    r"|bucketize|clamp|masked_(select|scatter)"
-)
-_HOST_ARGUMENTS = {
-    "_pack_padded_sequence": ("lengths",),
-    "_ctc_loss": ("input_lengths", "target_lengths"),
-    "_ctc_loss_backward": ("input_lengths", "target_lengths"),
-}
 _HOST_RESULTS = {"_pack_padded_sequence": (1,), "_scaled_dot_product_efficient_attention": (2, 3)}
 _ABOVE_KERNELS = keys_named(
     "AutogradCPU", "AutogradOther", "ADInplaceOrView", "AutocastCPU", "AutocastCUDA"
@@ -56,29 +47,15 @@ def run(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if op.is_random:
         first = next((held.gpu for held in records.values()), None)
         generators.check_generator(op, args, kwargs, gpu if where is not None else first)
+    if kwargs.get("pin_memory"):
+        unpinned = {**kwargs, "pin_memory": False}
+        result = run(op, args, unpinned)
+        return pin(op.call(*args, **unpinned) if result is NotImplemented else result)
     if not records and gpu is None and not _too_big_for_a_plan(op, args, kwargs, inputs):
         return NotImplemented
+    call = _Call(op, args, kwargs, inputs, records)
     with torch._C._ExcludeDispatchKeyGuard(_ABOVE_KERNELS):
-        return _run(_Call(op, args, kwargs, inputs, records), gpu)
-
-
-def _run(call: _Call, gpu: Any) -> Any:
-    op, args, kwargs, inputs, records = call.op, call.args, call.kwargs, call.inputs, call.records
-    where = kwargs.get("device")
-    if op.base in _COPIES:
-        return call.copy(gpu)
-    cards = {held.gpu for held in records.values()} - {None}
-    for card in cards:
-        _check_in_force(card)
-    if where is None and cards:
-        if len(cards) > 1 or any(id(tensor) not in records for tensor in inputs):
-            if op.is_foreach and len(args[0]) > 1 and not call.is_on_one_gpu(cards):
-                return _one_by_one(op, args, kwargs)
-            call.check_placement(cards)
-        gpu = next(iter(cards)) if len(cards) == 1 else records[id(inputs[0])].gpu
-        if len(cards) == 1 and any(held.gpu is None for held in records.values()):
-            call.check_placement(cards)
-    return call.kernel(gpu)
+        return call.copy(gpu) if op.base in _COPIES else call.compute(gpu)
 
 
 def _too_big_for_a_plan(
@@ -90,14 +67,6 @@ def _too_big_for_a_plan(
     return big and not any(tensor.is_meta for tensor in inputs)
 
 
-def _check_in_force(card: Any) -> None:
-    if card.retired:
-        raise RuntimeError(
-            f"This tensor is on the {card.label} of a simulation that is no longer in force; move"
-            " it with .cpu() first"
-        )
-
-
 def _one_by_one(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A `foreach` op may span devices, so long as the tensors of each position agree."""
     results: list[Tensor] = []
@@ -106,6 +75,14 @@ def _one_by_one(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> An
         result = run(op, part, kwargs)
         results += (op.call(*part, **kwargs) if result is NotImplemented else result) or ()
     return results or None
+
+
+def _copy_one_by_one(targets: list[Tensor], sources: list[Tensor], *non_blocking: bool) -> None:
+    copy = operators.learn(torch.ops.aten.copy_.default)
+    for target, source in zip(targets, sources, strict=True):
+        if run(copy, (target, source, *non_blocking), {}) is NotImplemented:
+            target.copy_(source)
+    torch._C._increment_version(targets)
 
 
 class _Call:
@@ -129,33 +106,24 @@ class _Call:
         held = self.records.get(id(tensor))
         return held and held.gpu
 
-    # Placement
-
-    def is_on_one_gpu(self, cards: set[Any]) -> bool:
-        op, args = self.op, self.args
-        if len(cards) > 1 and not op.base.startswith(("fill", "masked_fill", "index_fill")):
-            return False
-        home = self.card_of(self.inputs[0])
-        exempt = [op.argument(name, args, self.kwargs) for name in _HOST_ARGUMENTS.get(op.base, ())]
-        if op.base in INDEXING and home:
-            exempt += args[1]
-        written = op.targets(args, self.kwargs)
-        for tensor in self.inputs:
-            card = self.card_of(tensor)
-            if card is None and any(tensor is each for each in exempt):
-                continue
-            if card is None:
-                is_number = not tensor.ndim and not _TAKE_NO_HOST_NUMBER.match(op.base)
-                if not is_number or any(tensor is each for each in written):
-                    return False
-            elif len(cards) > 1 and card is not home and tensor.ndim:
-                return False
-        return not (op.base in INDEXING and home is None)
-
-    def check_placement(self, cards: set[Any]) -> None:
-        if self.is_on_one_gpu(cards) or self.op.base == "_foreach_copy_":
-            return
-        raise reports.mismatch(self.op.name, self.inputs)
+    def compute(self, gpu: Any) -> Any:
+        """`gpu` is the card that a `device` argument names."""
+        op, args, kwargs = self.op, self.args, self.kwargs
+        places = {held.gpu for held in self.records.values()}
+        cards = places - {None}
+        for card in cards:
+            refusals.check_in_force(card)
+        if cards and kwargs.get("device") is None:
+            is_mixed = len(places) > 1 or any(id(each) not in self.records for each in self.inputs)
+            if is_mixed and op.base == "_foreach_copy_":
+                return _copy_one_by_one(*args)
+            if is_mixed and not refusals.may_mix(op, args, kwargs, self.inputs, self.card_of):
+                if op.is_foreach and len(args[0]) > 1:
+                    return _one_by_one(op, args, kwargs)
+                raise reports.mismatch(op.name, self.inputs)
+            refusals.check_kernel(op, args, self.card_of)
+            gpu = cards.pop() if len(cards) == 1 else self.card_of(self.inputs[0])
+        return self.kernel(gpu)
 
     # Running on the host
 
@@ -168,8 +136,9 @@ class _Call:
             if self.hollow and (held or value.ndim or self.op.base in _COPIES):
                 same = outline(value)
             else:
-                same = value if held is None else twin(value, held)
-            self.twins[key], self.originals[id(same)] = same, value
+                same = value if held is None else twin(value, held, self.op.resizes)
+            self.twins[key] = same
+            self.originals.setdefault(id(same), value)
         return same
 
     def _compute(self, gpu: Any) -> Any:
@@ -201,7 +170,7 @@ class _Call:
             return None
         if op.base.startswith(("_fused_", "_amp_")) and op.base.endswith("_"):
             return args[0] if op.func._schema.returns else None
-        if not costs.waits_for_gpu(op, self.args, self.kwargs) or op.written:
+        if not costs.needs_values(op, self.args, self.kwargs) or op.written:
             try:
                 return op.call(*args, **kwargs)
             except NotImplementedError:
@@ -214,7 +183,7 @@ class _Call:
             original = self.originals.get(id(result))
             if original is not None:
                 return original
-            stays_meta = self.kwargs.get("device") == META
+            stays_meta = result.is_meta and self.kwargs.get("device") == META
             if stays_meta or (gpu is None and not result.is_meta):
                 return result
             return place(result, gpu)
@@ -244,12 +213,6 @@ class _Call:
         op, args = self.op, self.args
         if op.base == "_local_scalar_dense":
             return self._read(gpu)
-        if op.base == "_foreach_copy_" and len({self.card_of(each) for each in self.inputs}) > 1:
-            copy = operators.learn(torch.ops.aten.copy_.default)
-            for target, source in zip(args[0], args[1], strict=True):
-                if run(copy, (target, source, *args[2:]), {}) is NotImplemented:
-                    target.copy_(source)
-            return None
         result = self._placed(self._compute(gpu), gpu)
         written = self._finish_writes() if op.written else []
         results = written or tensors_in((result,))
@@ -261,7 +224,7 @@ class _Call:
                 span = gpu.end(None, costs.work_of(op, args, self.inputs, results), True)
         if listeners.active:
             label = "cpu" if gpu is None else gpu.label
-            reports.kernel(op, label, span, args, self.inputs, results)
+            reports.kernel(op, label, span, args, results)
         if gpu is not None and costs.waits_for_gpu(op, args, self.kwargs):
             wait_for(gpu, op.name)
         return result
@@ -281,7 +244,7 @@ class _Call:
         else:
             value = self.op.call(twin(tensor, held))
         if gpu is not None:
-            name = thread.reading or "item"
+            name = thread.asked or "item"
             _transfer(name, tensor, None, gpu, None, tensor.element_size(), False)
         return value
 
@@ -294,9 +257,9 @@ class _Call:
         elif self.kwargs.get("device") is None:
             gpu = here
         if gpu is not None:
-            _check_in_force(gpu)
+            refusals.check_in_force(gpu)
         if here is not None and here.retired and gpu is not None:
-            _check_in_force(here)
+            refusals.check_in_force(here)
         if source.is_meta and self.kwargs.get("device") != META:
             raise NotImplementedError("Cannot copy out of meta tensor; no data!")
         if gpu is here or self.kwargs.get("device") == META or args[0].is_meta:
@@ -308,7 +271,7 @@ class _Call:
         elif gpu is None and non_blocking:
             held_by(target).pinned = True
         if not (here and here.retired):
-            name = "copy_" if op.written else thread.reading or "to"
+            name = "copy_" if op.written else thread.asked or "to"
             _transfer(name, source, target, here, gpu, target.nbytes, non_blocking)
         return target
 

@@ -12,6 +12,7 @@ import torch
 
 # PyTorch imports this on first use, and its tables would then keep our patches for good.
 import torch._dynamo
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tensorlab._backends import registry
 from tensorlab._base import events
@@ -22,6 +23,7 @@ from tensorlab.lab.sources import _native
 from tensorlab.lab.sources._interface import Card, Source
 from tensorlab.lab.sources._torch import (
     autocast,
+    compiler,
     cuda_api,
     disguise,
     generators,
@@ -50,10 +52,20 @@ def _begin_simulating(patches: Patches) -> None:
         patches.callback(os.environ.pop, "USE_HUB_KERNELS", None)
 
 
-_HOOKS = Layer(threads.install, methods.install, training.install)
+_HOOKS = Layer(threads.install, compiler.install, methods.install, training.install)
 _SIMULATION = Layer(
     _begin_simulating, disguise.install, cuda_api.install, generators.install, autocast.install
 )
+
+
+class _AvoidingValues(TorchDispatchMode):
+    """Under any mode PyTorch takes formulas that read no values, as for `prod`'s gradient."""
+
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunction():
+            return func(*args, **kwargs or {})
 
 
 class PyTorch(Source):
@@ -125,7 +137,7 @@ class PyTorch(Source):
                 tensor=facts_on(tensor).id,
                 storage=held.note.id,
                 device=held.label,
-                shape=() if tensor.is_nested else tuple(tensor.shape),
+                shape=() if tensor.is_nested else tuple(tensor.size()),
                 dtype=str(tensor.dtype).rpartition(".")[2],
                 nbytes=tensor.numel() * tensor.element_size(),
                 storage_bytes=storage_bytes(tensor),
@@ -165,6 +177,7 @@ class PyTorch(Source):
             )
         with Patches() as patches:
             patches.set(process, "read_hollow", read)
+            patches.enter_context(_AvoidingValues())
             yield
 
 

@@ -33,7 +33,6 @@ class Process:
         self.simulating = False
         self.used_gpus = self.forked_after_use = False
         self.read_hollow: Callable[[Shape, str], Any] | None = None  # Set under a plan.
-        self.backward: Site | None = None  # Real GPUs run it on threads with no line of the user's.
 
 
 class Thread(threading.local):
@@ -42,15 +41,27 @@ class Thread(threading.local):
         self.paths: dict[int, str] = {}  # Of the outermost running module's parts, by `id`.
         self.results: list[tuple[Any, Site, tuple[Scope, ...]]] = []  # Their nodes come later.
         self.running: Any = None  # The `Watch` of the node whose backward is running.
+        self.backward: Any = None  # The `Pass` that the running node belongs to.
+        self.called_backward: Any = None  # The innermost `Pass` that this thread has begun.
         self.step: tuple[str, Site] | None = None  # The optimizer step that is under way.
         self.started_at: Site | None = None  # The line that started this thread.
-        self.reading: str | None = None  # The user's name for the read that is under way.
+        self.asked: str | None = None  # The user's name for the read or move that is under way.
 
 
 process = Process()
 thread = Thread()
 listeners = Bus()
 wishes = Wishes()
+
+
+def as_asked(name: str, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Copies and waits during the call go by `name`, unless an outer call has named them."""
+    outer = thread.asked
+    try:
+        thread.asked = outer or name
+        return call(*args, **kwargs)
+    finally:
+        thread.asked = outer
 
 
 def unwatched() -> AbstractContextManager[Any]:

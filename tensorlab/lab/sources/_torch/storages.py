@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from tensorlab.lab.sources._torch.state import listeners
 
 storage_of = torch._C.TensorBase.untyped_storage
 true_device = vars(torch._C.StorageBase)["device"].__get__
+_label = cache(str)
 
 
 class Held:
@@ -30,6 +32,7 @@ class Held:
         "hollow",
         "host",
         "label",
+        "layout",
         "note",
         "pinned",
     )
@@ -39,6 +42,7 @@ class Held:
         self.gpu: Any = None  # The simulated card.
         self.booking: Any = None  # Its line in that card's ledger.
         self.host: Any = None  # A CPU tensor that owns the memory of a simulated or hollow storage.
+        self.layout: Any = None  # Of `host`, if it can stand for a tensor that has the same.
         self.hollow = self.pinned = False
         self.exposed = False  # NumPy can write to it.
 
@@ -66,7 +70,7 @@ def held_by(tensor: torch.Tensor) -> Held:
     held = fields.get("_held")
     if type(held) is not Held:  # Until someone asks, a host storage has only its note's fields.
         note = Note(*held) if held else Note(next_id())
-        held = fields["_held"] = Held(note, str(true_device(storage)))
+        held = fields["_held"] = Held(note, _label(true_device(storage)))
         if held.on_gpu:
             real_gpus.ledger.enter(held, storage.nbytes())
     return held
@@ -75,9 +79,13 @@ def held_by(tensor: torch.Tensor) -> Held:
 def stand_in_for(tensor: torch.Tensor) -> Held | None:
     """The record of a tensor that is on a simulated GPU or has no data."""
     try:
-        held = storage_of(tensor).__dict__.get("_held")
+        return stand_in_on(storage_of(tensor))
     except RuntimeError:
         return None
+
+
+def stand_in_on(storage: torch.UntypedStorage) -> Held | None:
+    held = storage.__dict__.get("_held")
     return held if type(held) is Held and held.host is not None else None
 
 
@@ -88,12 +96,13 @@ def storage_bytes(tensor: torch.Tensor) -> int:
         return 0
 
 
-def take_role(tensor: torch.Tensor, role: Role) -> None:
+def take_role(tensor: torch.Tensor, role: Role) -> Held:
     held = held_by(tensor)
     if held.note.role is None:
         held.note.role = role
         if held.on_gpu:
             listeners.emit(RoleTaken(held.note.id, held.label, role))
+    return held
 
 
 @dataclass(slots=True)
@@ -113,14 +122,14 @@ facts: dict[int, Facts] = {}  # By `id`.
 def facts_on(tensor: torch.Tensor) -> Facts:
     key = id(tensor)
     if (known := facts.get(key)) is None:
-        forget = facts.pop
-        known = facts[key] = Facts(next_id(), weakref.ref(tensor, lambda _: forget(key, None)))
+        forget = partial(facts.pop, key)  # A callback in C cannot swallow a Ctrl-C.
+        known = facts[key] = Facts(next_id(), weakref.ref(tensor, forget))
     return known
 
 
 def operand_of(tensor: torch.Tensor) -> Operand:
     held = held_by(tensor)
-    note, shape = held.note, tuple(tensor.shape)
+    note, shape = held.note, tuple(tensor.size())
     return Operand(
         facts_on(tensor).id, note.id, note.writes, held.label, shape, held.origin, note.written_at
     )

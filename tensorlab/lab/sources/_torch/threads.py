@@ -103,5 +103,3 @@ def install(patches: Patches) -> None:
 
     patches.set(threading.Thread, "_bootstrap_inner", _bootstrap_inner)
     patches.set(threading.Thread, "start", start)
-    # Compiled kernels would pass the lab by, and the compiler would set to work on its code too.
-    patches.enter_context(torch.compiler.set_stance("force_eager"))

@@ -44,14 +44,15 @@ def _call_impl(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
             graph.settle()
             thread.paths = survey(self, take_role)
     scope = events.Scope(thread.paths.get(id(self), kind), kind, next_id())
-    thread.scopes = scopes = (*outer, scope)
-    listeners.emit(events.ModuleEntered(scopes, user_site(), get_ident()))
+    scopes = (*outer, scope)
     try:
+        thread.scopes = scopes
+        listeners.emit(events.ModuleEntered(scopes, user_site(), get_ident()))
         return _call_module(self, *args, **kwargs)
     finally:
+        thread.scopes = outer
         if not outer:
             _settle()
-        thread.scopes = outer
         listeners.emit(events.ModuleLeft(scopes, get_ident()))
 
 
@@ -75,23 +76,22 @@ class _Engine:
         return getattr(self._engine, name)
 
     def run_backward(self, roots: Any, *args: Any, **kwargs: Any) -> Any:
-        watched = None
-        if listeners.active:
-            keeps = args[1] if len(args) > 1 else kwargs["keep_graph"]
-            creates = args[2] if len(args) > 2 else kwargs["create_graph"]
-            with torch._C.DisableTorchFunction():
-                watched = graph.Pass(roots, keeps, creates)
+        if not listeners.active:
+            return self._run(roots, *args, **kwargs)
+        watched = graph.Pass(args[1] if len(args) > 1 else kwargs["keep_graph"])
         try:
-            with threads.translating_backward():
-                return self._engine.run_backward(roots, *args, **kwargs)
+            with torch._C.DisableTorchFunction():
+                watched.begin(roots, args[2] if len(args) > 2 else kwargs["create_graph"])
+            return self._run(roots, *args, **kwargs)
         except RuntimeError as error:
-            if watched is not None:
-                watched.explain(error)
+            watched.explain(error)
             raise
         finally:
-            if watched is not None:
-                with torch._C.DisableTorchFunction():
-                    watched.end()
+            watched.end()
+
+    def _run(self, *args: Any, **kwargs: Any) -> Any:
+        with threads.translating_backward():
+            return self._engine.run_backward(*args, **kwargs)
 
 
 def _id_of(optimizer: Any) -> int:

@@ -1,0 +1,27 @@
+"""Turns `torch.compile` off. Its kernels would pass the lab by, and it would trace the lab too."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import torch
+from torch._dynamo import eval_frame
+
+from tensorlab._base.sites import user_site
+from tensorlab.lab.sources._torch.patches import Patches
+
+
+def install(patches: Patches) -> None:
+    choose, warned = eval_frame._callback_from_stance, False
+
+    def choose_and_warn(callback: Any) -> Any:
+        nonlocal warned
+        if callback and not warned:
+            warned = True
+            message = "torch.compile compiles nothing under the lab; the function runs eagerly"
+            warnings.warn_explicit(message, UserWarning, *user_site())
+        return choose(callback)
+
+    patches.enter_context(torch.compiler.set_stance("force_eager"))
+    patches.set(eval_frame, "_callback_from_stance", choose_and_warn)
