@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,9 @@ from tensorlab._base.errors import OutOfMemoryError
 from tensorlab._base.modes import modes
 from tensorlab._base.sizes import format_size
 from tensorlab._base.spans import Span
+
+# Each is shown every error before it is raised, with the card's label and the bytes asked for.
+out_of_memory_hooks: list[Callable[[OutOfMemoryError, str, int], None]] = []
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,6 +136,10 @@ class Card(Gpu):
         """Cap what the allocator may reserve. A card that must tell its pool extends this."""
         self.memory_fraction = fraction
 
+    def describe_other_memory(self) -> str | None:
+        """A sentence on what holds the memory that the allocator does not, if that is known."""
+        return None
+
     def out_of_memory(self, nbytes: int) -> OutOfMemoryError:
         """Count a failed attempt to reserve `nbytes`, and return the error that describes it."""
         self.books.num_ooms += 1
@@ -156,6 +164,9 @@ class Card(Gpu):
                 " between live tensors."
             )
         sentences.append("Delete tensors that are no longer needed, or use a smaller batch.")
+        if others := self.describe_other_memory():
+            sentences.append(others)
         error = OutOfMemoryError(" ".join(sentences))
-        vars(error)["_request"] = self.label, nbytes  # For the lab to explain.
+        for explain in out_of_memory_hooks:
+            explain(error, self.label, nbytes)
         return error

@@ -6,6 +6,7 @@ import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from tensorlab._base.bus import Bus
@@ -90,6 +91,7 @@ def gives_non_finite(args: Sequence[Any]) -> bool:
     return any(isinstance(arg, float) and not math.isfinite(arg) for arg in args)
 
 
+@lru_cache(maxsize=1024)
 def can_add_axis(op: str) -> bool:
     """Whether an axis of length one in its result is there because the user asked."""
     return op in _ADDS_AXIS or not _REDUCES.isdisjoint(op.split("_"))

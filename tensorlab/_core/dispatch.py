@@ -14,7 +14,6 @@ from tensorlab._backends.hollow import Hollow
 from tensorlab._backends.interface import Backend, Work
 from tensorlab._base.bus import bus
 from tensorlab._base.dtypes import float32, is_half
-from tensorlab._base.errors import OutOfMemoryError
 from tensorlab._base.modes import modes
 from tensorlab._core import reporting
 from tensorlab._core.operands import settle_devices, simulation_ended
@@ -66,12 +65,7 @@ def dispatch(op: type[Primitive], args: Sequence[Any], backend: Backend | None =
     backend, arrays, tracked, has_data = gather(op, args, backend)
     ruled = rule_of(op, args)
     specs = [ruled] if type(ruled) is Spec else ruled
-    try:
-        results = _produce(op, args, backend, arrays, specs, has_data)
-    except OutOfMemoryError as error:
-        if bus.active:
-            reporting.failed(error, "out-of-memory", op.name, args)
-        raise
+    results = _produce(op, args, backend, arrays, specs, has_data)
     if op.mutates:
         for position in op.written_positions(len(args)):
             if args[position] is not None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorlab._core.probes import is_on_host
+from tensorlab._core.probes import if_room, is_on_host
 
 if TYPE_CHECKING:
     from tensorlab._backends.streams import Marker
@@ -51,8 +51,9 @@ class NormSampler:
                 continue
             known = False
             if grad._storage.has_data:
-                total = backend.call(_sum_on_gpu, backend.xp, grad._data)
-                self._queued.setdefault(backend, []).append((node, total))
+                total = backend.call(if_room, _sum_on_gpu, backend.xp, grad._data)
+                if total is not None:
+                    self._queued.setdefault(backend, []).append((node, total))
         self._spent += perf_counter() - started
         return math.sqrt(squares) if known else None
 
@@ -62,12 +63,14 @@ class NormSampler:
             return False
         queued, self._queued, self.sampling = self._queued, {}, False
         for gpu, sums in queued.items():
-            there = gpu.call(gpu.xp.stack, [total for _, total in sums])
+            there = gpu.call(if_room, gpu.xp.stack, [total for _, total in sums])
+            if there is None:
+                continue
             here = gpu.empty_pinned(there.shape, there.dtype)
             gpu.download(here, there, True, False)
             self._on_the_way.append((gpu.queue.mark(False), [node for node, _ in sums], here))
         self._not_before = perf_counter() + _REST * self._spent
-        return bool(queued)
+        return bool(queued and self._on_the_way)
 
     def arrived(self) -> dict[int, float]:
         """All of the last sample's norms, or none yet."""

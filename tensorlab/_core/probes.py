@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import cmath
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from tensorlab._backends.hollow import Hollow
@@ -28,13 +28,21 @@ def is_on_host(tensor: Tensor) -> bool:
     return type(tensor._data) is not Hollow and (backend.simulated or not backend.is_gpu)
 
 
+def if_room(look: Callable[..., Any], *args: Any) -> Any:
+    """None if a look's own scratch arrays do not fit: that must not end the user's program."""
+    try:
+        return look(*args)
+    except MemoryError:
+        return None
+
+
 def worst_value(tensor: Tensor) -> Literal["NaN", "inf"] | None:
     data, backend = tensor._data, tensor._storage.backend
     if tensor._dtype._kind < FLOATING or type(data) is Hollow:
         return None
     if data.size == 1 and is_on_host(tensor) and cmath.isfinite(data.item()):
         return None
-    return backend.call(_worst_value, backend.xp, data)
+    return backend.call(if_room, _worst_value, backend.xp, data)
 
 
 def _worst_value(xp: Any, data: Any) -> str | None:

@@ -114,7 +114,7 @@ def shortcut(
             )
         if not ((a._tracked or b_tracked) and state["grad_enabled"]):
             return result
-        if started or state["keeps_stacks"] or not plain_graph or result_dtype._kind != FLOATING:
+        if state["keeps_stacks"] or not plain_graph or result_dtype._kind != FLOATING:
             track(op, args, (result,))
             return result
 
@@ -144,6 +144,8 @@ def shortcut(
                 saved.append(fetch(args, (result,)))
         result._edge = node, 0, array.shape, result_dtype, HOST
         result._tracked = True
+        if started:
+            reporting.node_made(node, (result,))
         return result
 
     return call

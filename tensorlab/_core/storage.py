@@ -82,9 +82,7 @@ def enter(storage: Storage) -> Entry:
             ledger[number] = storage.entry = entry
             if bus.active:
                 reporting.allocated(entry)
-        except OutOfMemoryError as error:
-            if bus.active:
-                reporting.failed(error, "out-of-memory", "", ())
+        except OutOfMemoryError:  # The books are whole.
             raise
         except BaseException:
             _torn.add(entry.backend)

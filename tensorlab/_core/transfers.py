@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from tensorlab._backends.cpu import HOST
 from tensorlab._backends.interface import Backend
 from tensorlab._base.bus import bus
-from tensorlab._base.errors import OutOfMemoryError
 from tensorlab._base.spans import Span
 from tensorlab._core import reporting
 from tensorlab._core.tensor_base import allocate, give_data, hollow, order_of
@@ -37,19 +36,14 @@ def moved(source: Tensor, backend: Backend, op: str, non_blocking: bool = False)
     """A copy of a dense tensor on another device, with no history."""
     origin: Any = source._storage.backend
     shape, element, order = source._data.shape, source._dtype, order_of(source)
-    try:
-        if not source._storage.has_data:
-            target = hollow(backend, shape, element, order)
-        elif non_blocking and backend is HOST and origin.is_gpu:
-            target = hollow(backend, shape, element, order)
-            give_data(target, origin.empty_pinned((source._data.size,), element._numpy))
-            target._storage.pinned = True
-        else:
-            target = allocate(backend, shape, element, order)
-    except OutOfMemoryError as error:
-        if bus.active:
-            reporting.failed(error, "out-of-memory", op, (source,))
-        raise
+    if not source._storage.has_data:
+        target = hollow(backend, shape, element, order)
+    elif non_blocking and backend is HOST and origin.is_gpu:
+        target = hollow(backend, shape, element, order)
+        give_data(target, origin.empty_pinned((source._data.size,), element._numpy))
+        target._storage.pinned = True
+    else:
+        target = allocate(backend, shape, element, order)
     transfer(target, source, op, non_blocking)
     return target
 

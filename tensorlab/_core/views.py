@@ -148,7 +148,7 @@ def apply_view(op: type[ViewPrimitive], source: Tensor, *constants: Any) -> Any:
     result = alias_at(source, where)
     result._view = View(source, op, constants, None)
     result._tracked = True  # Its base may come to need a gradient later.
-    if bus.active:
+    if bus.active and where[0][-1:] == (1,):  # Only such an axis is of interest.
         reporting.viewed(op.name, source, (result,))
     if source._tracked and modes.grad_enabled:
         track(op, (source, *constants), (result,))

@@ -126,7 +126,7 @@ class Walk:
         if modes.checks_nan:
             anomaly.check(node, results)
         if bus.active:
-            reporting.node_run(node, grads, results)
+            reporting.node_run(node, grads)
         if hooked:
             results = run_after(node, grads, conformed(node, edges, results))
         if not self.keeps_graph:
@@ -152,7 +152,7 @@ class Walk:
 
     def _step_leaf(self, node: Any, grads: Gradients) -> None:
         if bus.active:
-            reporting.node_run(node, grads, ())
+            reporting.node_run(node, grads)
         seen = None if node._hooks is None else list(grads)
         accumulate(node.variable, grads)
         if seen is not None:

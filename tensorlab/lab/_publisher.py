@@ -21,7 +21,7 @@ _SHORTEST_PAUSE = 0.1
 _LONGEST_PAUSE = 5.0
 # Snapshots hold the GIL, so they get this share of the time, and a little in advance so that the
 # start of a cell is lively.
-_SHARE_OF_TIME = 0.015
+_SHARE_OF_TIME = 0.01
 _ADVANCE = 0.03
 
 

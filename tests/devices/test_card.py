@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tensorlab as torch
+from tensorlab import lab
 
 MIB = 1 << 20
 
@@ -113,6 +114,27 @@ def test_a_program_goes_on_after_running_out_of_memory(tidy, make):
     assert torch.cuda.memory_allocated(tidy) == before
     assert torch.cuda.max_memory_allocated(tidy) < 1 << 40
     assert (ramp(2).to(tidy) + 1).tolist() == [1, 2]
+
+
+def test_the_lab_explains_running_out_of_memory_once(tidy):
+    with lab.record() as run, pytest.raises(torch.OutOfMemoryError) as raised:
+        torch.ones(1 << 40, device=tidy)
+    assert [each["count"] for each in run.summary()["findings"]] == [1]
+    assert str(raised.value).count("[out-of-memory]") == 1
+
+
+def test_the_lab_needs_no_room_of_its_own_on_a_full_card(tidy):
+    weight = torch.zeros(2 * MIB, device=tidy, requires_grad=True)
+    seed = torch.ones_like(weight)
+    room = torch.cuda.memory_reserved(tidy) + 21 * MIB  # For the gradient, and not for it widened.
+    fraction = room / torch.cuda.get_device_properties(tidy).total_memory
+    torch.cuda.set_per_process_memory_fraction(fraction, tidy)
+    try:
+        with lab.record() as run:
+            weight.backward(seed)
+    finally:
+        torch.cuda.set_per_process_memory_fraction(1.0, tidy)
+    assert weight.grad[-1].item() == 1 and run.summary()["findings"] == []
 
 
 def test_a_memory_fraction_caps_one_card(tidy):

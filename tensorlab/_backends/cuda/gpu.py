@@ -25,7 +25,6 @@ from tensorlab._backends.hollow import Hollow
 from tensorlab._backends.interface import Kernel, Work
 from tensorlab._backends.streams import Card, Properties
 from tensorlab._base.devices import device
-from tensorlab._base.errors import OutOfMemoryError
 from tensorlab._base.sizes import format_size
 from tensorlab._base.spans import Span
 
@@ -239,12 +238,6 @@ class CudaGpu(Card):
             f"This process's CUDA context and libraries hold {context};"
             f" the driver and {held.processes - 1} other process(es) hold {others}."
         )
-
-    def out_of_memory(self, nbytes: int) -> OutOfMemoryError:
-        error, others = super().out_of_memory(nbytes), self.describe_other_memory()
-        if others is not None:
-            error.args = (f"{error} {others}",)
-        return error
 
 
 def _nothing_to_copy(target: Array, source: Array) -> bool:

@@ -85,9 +85,9 @@ class SimulatedGpu(Card):
                 self.books.num_alloc_retries += 1
                 self._release_cache()
                 block = self._allocator.allocate(nbytes, stream, self._limit)
-            if block is None:
-                raise self.out_of_memory(segment_size(nbytes))
-            return block
+        if block is None:
+            raise self.out_of_memory(segment_size(nbytes))
+        return block
 
     def release(self, block: Block | None) -> None:
         if block is None:

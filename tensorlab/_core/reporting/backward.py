@@ -47,8 +47,8 @@ def backward_started(roots: Sequence[Tensor], edges: Sequence[Edge], create_grap
     bus.emit(events.BackwardStarted(nodes, losses, site, finite, create_graph))
 
 
-def node_run(node: Node, grads: Sequence[Tensor | None], results: Sequence[Tensor | None]) -> None:
-    """A node turned `grads` into `results`. While it ran, it was `modes.running_node`."""
+def node_run(node: Node, grads: Sequence[Tensor | None]) -> None:
+    """A node has run on `grads`. While it ran, it was `modes.running_node`."""
     turns.node_run(node, sampler.norm(node._sequence, grads) if sampler.sampling else None)
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from tensorlab._base import events
+from tensorlab._backends.streams import out_of_memory_hooks
 from tensorlab._base.bus import bus
+from tensorlab._base.events import Failed
 from tensorlab._base.sites import user_site
 from tensorlab._core import any_engine, probes
 from tensorlab._core.notes import operand_of
@@ -20,13 +21,19 @@ def failed(
     error: BaseException, kind: Any, op: str, args: Sequence[Any], node: Node | None = None
 ) -> None:
     """An error is about to be raised; a listener may add to its text."""
+    operands = tuple(operand_of(arg) for arg in args if probes.is_tensor(arg))
+    _report(error, Failed(kind, op, user_site(), [], operands, node._sequence if node else 0))
 
-    def describe() -> events.Failed:
-        flush_graph()
-        operands = tuple(operand_of(arg) for arg in args if probes.is_tensor(arg))
-        event = events.Failed(kind, op, user_site(), [], operands, node._sequence if node else 0)
-        if kind == "out-of-memory":
-            event.device, event.nbytes = getattr(error, "_request", ("", 0))
-        return event
 
-    any_engine.report_failure(bus, error, describe)
+def _ran_out_of_memory(error: BaseException, device: str, nbytes: int) -> None:
+    """A real card can fail in any call, so this hears of it from the card and not from callers."""
+    if bus.active:
+        _report(error, Failed("out-of-memory", "", user_site(), [], device=device, nbytes=nbytes))
+
+
+def _report(error: BaseException, event: Failed) -> None:
+    flush_graph()
+    any_engine.report_failure(bus, error, lambda: event)
+
+
+out_of_memory_hooks.append(_ran_out_of_memory)

@@ -9,11 +9,7 @@ from tensorlab._base import events
 from tensorlab._base.bus import bus
 from tensorlab._base.modes import modes
 from tensorlab._base.sites import UNKNOWN, user_site
-from tensorlab._core.notes import (
-    Note,
-    next_id,
-    note_in,
-)
+from tensorlab._core.notes import Note, next_id, note_in
 
 if TYPE_CHECKING:
     from tensorlab._core.storage import Entry

@@ -8,11 +8,7 @@ from tensorlab._base import events
 from tensorlab._base.bus import bus
 from tensorlab._base.sites import user_site
 from tensorlab._core import probes
-from tensorlab._core.notes import (
-    id_of,
-    next_id,
-    operand_of,
-)
+from tensorlab._core.notes import id_of, next_id, operand_of
 from tensorlab._core.reporting.context import wishes
 from tensorlab._core.roles import take_role
 

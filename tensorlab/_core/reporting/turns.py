@@ -50,17 +50,22 @@ Held = HeldNode | int | Event  # An int is the number of a node that ran.
 
 @dataclass(slots=True)
 class _Turn:
-    """What listeners were told of one turn. Turns are alike if their `keys` are."""
+    """What listeners were told of one turn. Turns are alike if their keys are."""
 
-    keys: list[Hashable] = field(default_factory=list)
-    events: list[Any] = field(default_factory=list)  # One for each key.
+    told: list[tuple[Hashable, Any]] = field(default_factory=list)  # Keys and events.
     passes: int = 0
     is_odd: bool = False  # It did something that no turn may be spared.
 
+    def keys(self) -> list[Hashable]:
+        return [key for key, _ in self.told]
+
+    def nodes(self) -> list[NodeMade]:
+        return [event for _, event in self.told if type(event) is NodeMade]
+
     def uses_every_call(self) -> bool:
         """If not, rules count the module calls whose graphs go unused."""
-        ran = {event.node for event in self.events if type(event) is NodeRun}
-        made = [event for event in self.events if type(event) is NodeMade and event.scopes]
+        ran = {event.node for _, event in self.told if type(event) is NodeRun}
+        made = [event for event in self.nodes() if event.scopes]
         used = {event.scopes[0] for event in made if event.node in ran}
         return all(event.scopes[0] in used for event in made)
 
@@ -70,7 +75,7 @@ class Turns:
         self.reset()
 
     def reset(self) -> None:
-        """Start afresh, and forget whatever was held back."""
+        """Forget whatever was held back. It is only safe with no other thread, as after a fork."""
         self._lock = threading.RLock()
         self._turn = _Turn()
         self._model = _Turn()  # The latest that was told in full.
@@ -132,14 +137,18 @@ class Turns:
                 return True
             self.catch_up()
             turn, model = self._turn, self._model
-            turn.keys.append(_END)
             self._turn, self._model, self._first_node = _Turn(), turn, _NO_NODE_YET
-            is_alike = turn.keys == model.keys and turn.passes == 1 and not turn.is_odd
+            is_alike = turn.passes == 1 and not turn.is_odd and turn.keys() == model.keys()
             if is_alike and turn.uses_every_call():
-                made = (event for event in turn.events if type(event) is NodeMade)
-                self._counts_saved = any(event.device != "cpu" for event in made)
-                self._expected = turn.keys
+                self._counts_saved = any(event.device != "cpu" for event in turn.nodes())
+                self._expected = [*turn.keys(), _END]
             return False
+
+    def start_afresh(self) -> None:
+        """A listener has come or gone, and so has seen no turn for the next to be like."""
+        with self._lock:
+            self.catch_up()
+            self._turn, self._model = _Turn(), _Turn()
 
     def spoil(self) -> None:
         """This turn is to be told in full, and so is one like it."""
@@ -157,9 +166,9 @@ class Turns:
             self._tell_lingering()
             turn, model, held = self._turn, self._model, self._held
             successors: dict[Saved, Saved] = {}
-            while (at := len(turn.keys)) < len(held):
-                turn.events[at:] = [_tell(held[at], model.events[at], successors)]
-                turn.keys.append(model.keys[at])
+            while (at := len(turn.told)) < len(held):
+                key, twin = model.told[at]
+                turn.told.append((key, _tell(held[at], twin, successors)))
             for each in held:
                 if type(each) is tuple and each[1] not in watched_nodes:
                     bus.emit(NodeDied(each[1]))
@@ -176,9 +185,8 @@ class Turns:
 
     def _keep(self, key: Hashable, event: Event) -> None:
         turn = self._turn
-        if len(turn.keys) < LONGEST_TURN:
-            turn.keys.append(key)
-            turn.events.append(event)
+        if len(turn.told) < LONGEST_TURN:
+            turn.told.append((key, event))
         else:
             turn.is_odd = True
 

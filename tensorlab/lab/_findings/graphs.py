@@ -299,6 +299,9 @@ class UnusedGraph(_GraphRule):
             calls.kept = 0
 
     def _report_needless(self, site: Site, builder: str, count: int) -> None:
+        if finding := self.repeat("needless-graph", site):
+            finding.count = count
+            return
         self.report(
             "needless-graph",
             site,

@@ -37,7 +37,7 @@ class Native(Source):
     def watch(self, listener: Listener, check_values: bool, sample_norms: bool) -> Iterator[None]:
         self.flush()
         reporting.sampler.reset()
-        turns.reset()  # The listener has seen no turn for the next to be like.
+        turns.start_afresh()
         bus.subscribe(listener)
         try:
             with reporting.wishes.made(check_values, sample_norms):
@@ -48,7 +48,7 @@ class Native(Source):
             bus.unsubscribe(listener)
             if not bus.active:
                 reporting.forget_calls()
-                turns.reset()
+                turns.start_afresh()
 
     def simulate(self, spec: str | int) -> AbstractContextManager[Any]:
         return registry.Simulation(spec)
