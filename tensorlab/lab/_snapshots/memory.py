@@ -27,7 +27,8 @@ _tick, _allocated = attrgetter("tick"), attrgetter("allocated")
 
 
 def describe_memory(state: State, sites: Sites, cell: Cell | None) -> Json:
-    start, now = cell.start_tick if cell else 0, state.memory.tick
+    now = state.memory.tick
+    start = min(cell.start_tick if cell else 0, now)  # An edited file may say anything.
     steps = [step for step in state.marks.steps if step.tick > start]
     detail_from = start
     if len(steps) > 2 * STEPS_IN_DETAIL:

@@ -42,7 +42,10 @@ class Sites:
         return self._indices[site]
 
     def code(self, site: Site) -> str:
-        return linecache.getline(site.file, site.line).strip()[:_LONGEST_CODE]
+        try:
+            return linecache.getline(site.file, site.line).strip()[:_LONGEST_CODE]
+        except ValueError:  # A stored name that no file can have.
+            return ""
 
     def _describe(self, site: Site) -> Json:
         name = self._state.file_labels.get(site.file) or os.path.basename(site.file)
