@@ -35,12 +35,12 @@ _splitmix = cupy.ElementwiseKernel(
 
 
 class _Linalg:
-    """CuPy ignores a failure to converge unless told not to. These ops wait for the card anyway."""
+    """CuPy ignores cuSOLVER's failures unless told to wait for the card and look."""
 
     def __getattr__(self, name: str) -> Any:
         routine = getattr(cupy.linalg, name)
-        iterates = name in ("eig", "eigh", "eigvals", "eigvalsh", "svd")
-        return cupyx.errstate(linalg="raise")(routine) if iterates else routine
+        can_fail = name in ("cholesky", "eig", "eigh", "eigvals", "eigvalsh", "svd")
+        return cupyx.errstate(linalg="raise")(routine) if can_fail else routine
 
 
 class CupyModule(ArrayModule):

@@ -195,3 +195,15 @@ def test_a_bad_index_costs_no_sync_and_names_its_line(cuda):
     assert calls.of("sync", *COPIES) == []
     with pytest.raises(IndexError, match=rf"(?s)-9 .*test_driver_log.py:{line};"):
         picked.tolist()
+
+
+def test_a_cholesky_that_fails_is_noticed_whatever_cusolver_leaves_behind(cuda):
+    def failing(a):
+        cupy.linalg._util._check_cusolver_dev_info_if_synchronization_allowed(
+            failing, cupy.ones(1, "i4")
+        )
+        return cupy.ones_like(a)
+
+    indefinite = torch.tensor([[1.0, 2.0], [2.0, 1.0]], device=cuda)
+    with mock.patch.object(cupy.linalg, "cholesky", failing):
+        assert torch.linalg.cholesky_ex(indefinite).info.item() == 2
