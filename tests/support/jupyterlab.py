@@ -60,7 +60,11 @@ def serve(folder):
         yield Server(f"http://127.0.0.1:{_port(folder, process)}", token, root, settings)
     finally:
         process.terminate()
-        process.wait(60)
+        try:
+            process.wait(30)
+        except subprocess.TimeoutExpired:  # It can hang if a kernel was just shutting down.
+            process.kill()
+            process.wait()
 
 
 def _port(folder, process):
