@@ -102,7 +102,7 @@ def everything_patched():
     owners = torch, torch._C, torch.cuda, torch.cuda.memory, torch.cuda.random, torch.cuda.nccl
     owners += torch.Tensor, torch.UntypedStorage, torch.nn.Module, torch.autograd.Variable
     owners += torch.serialization, torch._tensor_str, torch._dynamo.eval_frame, threading.Thread
-    owners += (torch.backends.cudnn.m,)
+    owners += torch.backends.cudnn.m, torch.autograd.Function
     return (
         [{name: id(value) for name, value in vars(owner).items()} for owner in owners],
         torch._C._len_torch_dispatch_stack(),
@@ -165,6 +165,28 @@ def test_unusual_tensors_and_compiled_functions_run_as_ever():
         shape = (torch.ones(2, device="meta") + 1).shape
     assert (doubled.tolist(), shape, table.weight.grad.is_sparse) == ([0, 4, 8], (2,), True)
     assert run.summary()["notes"] == []
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested", "ignore:torch.compile compiles")
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda x: torch.autograd.functional.jacobian(torch.sin, x, vectorize=True),
+        lambda x: torch.export.export(torch.nn.Tanh(), (x,)).module()(x),
+        lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
+        lambda x: torch.nested.nested_tensor([x, x[1:]]).double().relu().to_padded_tensor(0),
+        lambda x: torch.library.custom_op("lab::twice", twice, mutates_args=())(x),
+    ],
+)
+def test_other_machinery_works_under_the_lab(compute):
+    with lab.record("torch") as run:
+        watched = compute(torch.ones(3, 2))
+    assert torch.equal(watched, compute(torch.ones(3, 2)))
+    assert run.summary()["kernels"] and run.summary()["notes"] == []
+
+
+def twice(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
 
 
 def test_a_subclass_still_knows_the_methods_that_the_lab_replaces():

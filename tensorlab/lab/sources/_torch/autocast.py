@@ -110,8 +110,9 @@ def cast(value: Any, dtype: torch.dtype) -> Any:
     return known[1]
 
 
-def _rule(func: Any, *args: Any, **kwargs: Any) -> Any:
-    op = operators.get(id(func)) or operators.learn(func)
+def _rule(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    op = operators[name]
+    func = op.func
     with torch._C._ExcludeDispatchKeyGuard(_KEYS), torch._C.DisableTorchFunction():
         eligible = [each for each in tensors_in(args) if _is_eligible(each)]
         if not eligible:
@@ -150,12 +151,9 @@ def install(patches: Patches) -> None:
     patches.callback(library._destroy)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # That a kernel is overridden.
-        for qualified in torch._C._dispatch_get_registrations_for_dispatch_key(KEY.name):
-            namespace, _, name = qualified.partition("::")
-            if namespace == "aten":
-                base, _, overload = name.partition(".")
-                func = getattr(getattr(torch.ops.aten, base), overload or "default")
-                library.impl(name, partial(_rule, func), KEY.name)
+        for name in torch._C._dispatch_get_registrations_for_dispatch_key(KEY.name):
+            if name.startswith("aten::"):
+                library.impl(name.removeprefix("aten::"), partial(_rule, name), KEY.name)
     clear = torch.clear_autocast_cache
 
     def clear_autocast_cache() -> None:

@@ -1,6 +1,6 @@
 """The one kernel through which every op of PyTorch's passes, those of backward too.
 
-It is the fallback of a spare dispatch key, just above the backends, which only the lab's threads
+It is registered for a spare dispatch key, just above the backends, which only the lab's threads
 turn on. A `TorchDispatchMode` would see the same, but under any mode PyTorch takes other formulas
 for `prod`'s gradient, `svdvals` and more, and their results differ in the last bits.
 """
@@ -8,6 +8,7 @@ for `prod`'s gradient, `svdvals` and more, and their results differ in the last 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -26,8 +27,8 @@ _exclude = torch._C._dispatch_tls_set_dispatch_key_excluded
 _NoTorchFunction = torch._C.DisableTorchFunction
 
 
-def _intercept(func: Any, /, *args: Any, **kwargs: Any) -> Any:
-    op = operators.get(id(func)) or operators.learn(func)
+def _intercept(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    op = operators[name]
     try:
         _exclude(KEY, True)
         with _NoTorchFunction():
@@ -74,15 +75,24 @@ def _run_on_host(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> A
     return result
 
 
+def _intercept_newer(func: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return _intercept(func.name(), *args, **kwargs)
+
+
 def _register() -> list[Any]:
-    """Once and for good: a thread that was started inside a block may outlive it."""
+    """Once and for good: a thread that was started inside a block may outlive it.
+
+    The fallback alone would do, but PyTorch cannot call one while a mode is entered and disabled.
+    """
     libraries = {"_": torch._C._dispatch_library("IMPL", "_", KEY_NAME)}
-    libraries["_"].fallback(KEY_NAME, _intercept, False)
-    for qualified in passed_over():
-        namespace, _, name = qualified.partition("::")
+    libraries["_"].fallback(KEY_NAME, _intercept_newer, False)
+    unseen = passed_over()
+    for name in torch._C._dispatch_get_all_op_names():
+        namespace = name.partition("::")[0]
         if namespace not in libraries:
             libraries[namespace] = torch._C._dispatch_library("IMPL", namespace, "")
-        libraries[namespace].impl(name, KEY_NAME, torch.library.fallthrough_kernel, False)
+        kernel = torch.library.fallthrough_kernel if name in unseen else partial(_intercept, name)
+        libraries[namespace].impl(name, KEY_NAME, kernel, False)
     # Higher-order ops, such as `torch.cond`, have a dispatcher of their own.
     torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(KEY)
     for operator in torch._ops._higher_order_ops.values():

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -21,15 +21,17 @@ from torch import Tensor
 
 from tensorlab._base import events
 from tensorlab._base.calls import current_call
-from tensorlab._base.events import NodeMade, Operand, Saved, Scope
+from tensorlab._base.events import NodeMade, Operand, Saved, Scope, Shape
 from tensorlab._base.sites import UNKNOWN, Site, user_site
 from tensorlab._core.notes import Note, next_id
 from tensorlab.lab.sources._torch import probes, reports
+from tensorlab.lab.sources._torch.patches import Patches
 from tensorlab.lab.sources._torch.placement import shown
 from tensorlab.lab.sources._torch.state import listeners, thread, unseen, wishes
 from tensorlab.lab.sources._torch.storages import (
     facts_on,
     held_by,
+    shape_of,
     stand_in_for,
     storage_bytes,
     take_role,
@@ -50,7 +52,7 @@ class Watch:
     def __init__(self, site: Site) -> None:
         self.id = next_id()
         self._site = site  # Named as on our own nodes, for the ledger.
-        self.kept: list[tuple[Note, int, str, torch.Size]] = []  # With the writes until then.
+        self.kept: list[tuple[Note, int, str, Shape]] = []  # With the writes until then.
         self.leaf: weakref.ref[Tensor] | None = None
         self.fresh = self.released = False
 
@@ -127,20 +129,15 @@ def _announce(node: Any, sources: tuple[int, ...], site: Site, scopes: tuple[Sco
     if type(node) is _ACCUMULATOR:
         leaf = node.variable
         watch.leaf = weakref.ref(leaf)
-        if isinstance(leaf, torch.nn.Parameter):
+        held = held_by(leaf)
+        if held.note.role is None and isinstance(leaf, torch.nn.Parameter):
             take_role(leaf, "parameter")
-        device, shape, number = held_by(leaf).label, tuple(leaf.shape), facts_on(leaf).id
+        device, shape, number = held.label, shape_of(leaf), facts_on(leaf).id
         event = NodeMade(watch.id, "AccumulateGrad", device, shape, (), (), scopes, site, number)
     else:
-        saved = {}
-        for tensor in _saved_by(node) if _saved_names(node.__class__) else ():
-            held = held_by(tensor)
-            note = held.note
-            watch.kept.append((note, note.writes, held.label, tensor.shape))
-            if note.role != "parameter":
-                saved[note.id] = Saved(note.id, storage_bytes(tensor))
-        kept, (device, shape) = tuple(saved.values()), _output_of(node)
-        event = NodeMade(watch.id, _name_of(node), device, shape, sources, kept, scopes, site)
+        saved = _note_saved(node, watch, names) if (names := _saved_names(node.__class__)) else ()
+        device, shape = _output_of(node)
+        event = NodeMade(watch.id, _name_of(node), device, shape, sources, saved, scopes, site)
     watch.made = event
     alive = _Alive(watch, _dead.append)
     alive.id = watch.id
@@ -148,6 +145,18 @@ def _announce(node: Any, sources: tuple[int, ...], site: Site, scopes: tuple[Sco
     node.register_prehook(watch)
     listeners.emit(event)
     return watch
+
+
+def install(patches: Patches) -> None:
+    """A node's own hook is never removed, and its handle would cost as much as the rest."""
+    register = torch.autograd.Function._register_hook
+
+    def register_hook(hooks: Any, hook: Any) -> Any:
+        if hooks is None and type(hook) is Watch:
+            return OrderedDict(tensorlab=hook), None
+        return register(hooks, hook)
+
+    patches.set(torch.autograd.Function, "_register_hook", staticmethod(register_hook))
 
 
 def _name_of(node: Any) -> str:
@@ -172,16 +181,22 @@ def _saved_names(kind: type) -> list[str]:
     return [name for name in dir(kind) if name.startswith("_raw_saved_")]
 
 
-def _saved_by(node: Any) -> Iterator[Tensor]:
+def _note_saved(node: Any, watch: Watch, names: list[str]) -> tuple[Saved, ...]:
     """Read raw, so that no unpacking hook runs and no version is checked."""
-    for name in _saved_names(node.__class__):
+    found = {}
+    for name in names:
         try:
             raw = getattr(node, name)
         except RuntimeError:  # Released already.
-            return
-        for each in raw if isinstance(raw, tuple) else (raw,):
+            break
+        for each in raw if type(raw) is tuple else (raw,):
             if each is not None and isinstance(tensor := each.data, Tensor):
-                yield tensor
+                held = held_by(tensor)
+                note = held.note
+                watch.kept.append((note, note.writes, held.label, shape_of(tensor)))
+                if note.role != "parameter":
+                    found[note.id] = Saved(note.id, storage_bytes(tensor))
+    return tuple(found.values())
 
 
 def alive() -> Iterator[NodeMade]:
@@ -218,7 +233,7 @@ def node_of(tensor: Tensor) -> tuple[str | None, int]:
 
 def cut(how: str, tensor: Tensor, result: Any) -> None:
     """The values of a tensor that needs a gradient were taken without its history."""
-    if isinstance(result, Tensor) and result.ndim > 1 and result.shape[-1] == 1:
+    if isinstance(result, Tensor) and reports.ends_in_one(result):
         probes.mark_added_axis(how, (tensor,), result)
     if thread.running is None and torch.is_grad_enabled():
         call = current_call()
@@ -328,9 +343,7 @@ class Pass:
         elif watch is not None and "modified by an inplace operation" in text:
             for note, writes, device, shape in watch.kept:
                 if note.writes != writes:
-                    operand = Operand(
-                        0, note.id, note.writes, device, tuple(shape), None, note.written_at
-                    )
+                    operand = Operand(0, note.id, note.writes, device, shape, None, note.written_at)
                     reports.failed(error, "overwritten-input", watch.made.name, [operand], watch.id)
 
     def end(self) -> None:

@@ -85,11 +85,11 @@ def passed_over() -> set[str]:
     return names | {"aten::detach"}
 
 
-class _Operators(dict[int, Operator]):
-    """By `id`, as an operator's own hash is written in Python. Each entry keeps its key taken."""
+class _Operators(dict[str, Operator]):
+    """By qualified name, such as "aten::add.Tensor"."""
 
-    def learn(self, func: Any) -> Operator:
-        return self.setdefault(id(func), Operator(func))
+    def __missing__(self, name: str) -> Operator:
+        return self.setdefault(name, Operator(torch._library.utils.lookup_op(name)))
 
 
 operators = _Operators()

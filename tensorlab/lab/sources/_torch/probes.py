@@ -25,7 +25,8 @@ def readable(tensor: Tensor) -> Tensor | None:
     """A dense tensor with the same values that kernels accept, or None. Call it `unseen`."""
     if tensor.is_meta or tensor.layout is not torch.strided or tensor.is_nested:
         return None
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+    functorch = torch._C._functorch
+    if functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(tensor):
         return None
     if (held := stand_in_for(tensor)) is not None:
         return None if held.hollow else twin(tensor, held)

@@ -14,7 +14,7 @@ from torch import Tensor
 from tensorlab._base import events
 from tensorlab._base.calls import current_call
 from tensorlab._base.events import Kernel, Operand, Write
-from tensorlab._base.sites import UNKNOWN, Site, is_users_file, user_call, user_site
+from tensorlab._base.sites import Site, is_users_file, user_call, user_site
 from tensorlab._base.spans import Span
 from tensorlab._core import any_engine
 from tensorlab._core.notes import CHECKSUM_BYTES, Contents, next_id
@@ -23,10 +23,12 @@ from tensorlab.lab.sources._torch.operators import Operator
 from tensorlab.lab.sources._torch.state import listeners, thread, wishes
 from tensorlab.lab.sources._torch.storages import (
     Held,
+    bytes_in,
     facts,
     facts_on,
     held_by,
     operand_of,
+    shape_of,
     storage_bytes,
     storage_of,
 )
@@ -55,7 +57,7 @@ def sites() -> tuple[Site, Site | None]:
     running = thread.running
     if running is not None:
         return thread.backward.site, running._site
-    site = user_site(3)
+    site = user_site(4)
     return users_own(site) if thread.started_at else site, None
 
 
@@ -69,27 +71,37 @@ def kernel(
         event = Kernel(name, device, site, get_ident(), span, forward)
         for listener in listeners.listeners:
             listener(event)
-    builds = torch.is_grad_enabled()
-    for result in results:
-        if op.written:
+    if op.written:
+        for result in results:
             _written(op.write_name, result, site)
-        else:
+    else:
+        for result in results:
             made(name, result, forward or site)
-        if builds:
-            thread.results.append((weakref.ref(result), site, thread.scopes))
-    if forward is None and results and not op.written:
-        shape = results[0].shape
-        if len(shape) > 1 and (shape[-1] == 1 or shape[-1] == shape[-2]):
-            following.broadcasts |= probes.look_at_shapes(op, args, results[0], site)
-            following.active |= following.broadcasts
-        elif op.is_loss:
-            probes.look_at_loss(name, args, site)
-        if name == "to" and not held_by(args[0]).exposed:
-            held_by(results[0]).note.converts = contents_of(args[0])
+        if forward is None and results:
+            _look_at(op, args, results[0], site)
+    if builds := torch.is_grad_enabled():
+        _await_nodes(results, site)
     if following.active and forward is None:
         _follow(args, results, builds)
     if wishes.values and not op.is_empty:
         probes.check_values(name, args, results, site, forward)
+
+
+def _look_at(op: Operator, args: Sequence[Any], result: Tensor, site: Site) -> None:
+    """For what the findings ask about a new tensor in the forward pass."""
+    if result.ndim > 1 and not result.is_nested and result.size(-1) in (1, result.size(-2)):
+        following.broadcasts |= probes.look_at_shapes(op, args, result, site)
+        following.active |= following.broadcasts
+    elif op.is_loss:
+        probes.look_at_loss(op.name, args, site)
+    if op.name == "to" and not held_by(args[0]).exposed:
+        held_by(result).note.converts = contents_of(args[0])
+
+
+def _await_nodes(results: list[Tensor], site: Site) -> None:
+    waiting, scopes = thread.results, thread.scopes
+    for result in results:
+        waiting.append((weakref.ref(result), site, scopes))
 
 
 def made(name: str, tensor: Tensor, site: Site) -> None:
@@ -126,13 +138,15 @@ def from_data(tensor: Tensor) -> None:
 
 
 def viewed(op: Operator, args: Sequence[Any], results: list[Tensor]) -> None:
-    builds = torch.is_grad_enabled() and bool(args) and getattr(args[0], "requires_grad", False)
-    site = users_own(user_site(4)) if builds else UNKNOWN
+    if args and getattr(args[0], "requires_grad", False) and torch.is_grad_enabled():
+        _await_nodes(results, users_own(user_site(3)))
     for result in results:
-        if builds:
-            thread.results.append((weakref.ref(result), site, thread.scopes))
-        if result.ndim > 1 and result.shape[-1] == 1:
+        if ends_in_one(result):
             probes.mark_added_axis(op.name, args, result)
+
+
+def ends_in_one(tensor: Tensor) -> bool:
+    return tensor.ndim > 1 and not tensor.is_nested and tensor.size(-1) == 1
 
 
 def converted(source: Tensor, result: Tensor) -> None:
@@ -170,13 +184,13 @@ def cut_result(how: str, result: Tensor, site: Site) -> None:
 def contents_of(tensor: Tensor) -> Contents:
     """What a tensor holds, looking through a conversion of it."""
     held = held_by(tensor)
-    note, region = held.note, tuple(tensor.size())
-    if tensor.layout is torch.strided:
+    note, region = held.note, shape_of(tensor)
+    if tensor.layout is torch.strided and not tensor.is_nested:
         region = (int(tensor.storage_offset()), *region, *tensor.stride())
     if held.exposed:  # Writes from NumPy leave no trace but the bytes.
         readable = tensor.nbytes <= CHECKSUM_BYTES and not held.hollow
         region += (zlib.crc32(probes.raw_bytes(tensor)) if readable else next_id(),)
-    elif note.converts and not note.writes and tensor.nbytes == storage_bytes(tensor):
+    elif note.converts and not note.writes and bytes_in(tensor) == storage_bytes(tensor):
         return note.converts
     return Contents(note.id, note.writes, region, held.origin)
 
@@ -204,8 +218,8 @@ def transfer(
             any_engine.note_move(held_by(target).note, name, site, contents.origin, held.label)
         event.copy = held_by(target).note.id
         if torch.is_grad_enabled():
-            thread.results.append((weakref.ref(target), site, thread.scopes))
-        if target.ndim > 1 and target.shape[-1] == 1:
+            _await_nodes([target], site)
+        if ends_in_one(target):
             probes.mark_added_axis(name, (source,), target)
     listeners.emit(event)
     if wishes.values and target is not None:

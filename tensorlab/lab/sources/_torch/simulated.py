@@ -78,7 +78,7 @@ def _one_by_one(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> An
 
 
 def _copy_one_by_one(targets: list[Tensor], sources: list[Tensor], *non_blocking: bool) -> None:
-    copy = operators.learn(torch.ops.aten.copy_.default)
+    copy = operators["aten::copy_"]
     for target, source in zip(targets, sources, strict=True):
         if run(copy, (target, source, *non_blocking), {}) is NotImplemented:
             target.copy_(source)

@@ -37,7 +37,14 @@ from tensorlab.lab.sources._torch import (
 )
 from tensorlab.lab.sources._torch.patches import Layer, Patches
 from tensorlab.lab.sources._torch.state import listeners, process, unseen, wishes
-from tensorlab.lab.sources._torch.storages import facts, facts_on, held_by, storage_bytes
+from tensorlab.lab.sources._torch.storages import (
+    bytes_in,
+    facts,
+    facts_on,
+    held_by,
+    shape_of,
+    storage_bytes,
+)
 
 # The simulated cards are those of our own engine, and tell of these on its bus.
 _FROM_THE_CARDS = frozenset({events.Alloc, events.Free, events.Sync, events.Failed})
@@ -52,7 +59,7 @@ def _begin_simulating(patches: Patches) -> None:
         patches.callback(os.environ.pop, "USE_HUB_KERNELS", None)
 
 
-_HOOKS = Layer(threads.install, compiler.install, methods.install, training.install)
+_HOOKS = Layer(threads.install, compiler.install, methods.install, training.install, graph.install)
 _SIMULATION = Layer(
     _begin_simulating, disguise.install, cuda_api.install, generators.install, autocast.install
 )
@@ -137,9 +144,9 @@ class PyTorch(Source):
                 tensor=facts_on(tensor).id,
                 storage=held.note.id,
                 device=held.label,
-                shape=() if tensor.is_nested else tuple(tensor.size()),
+                shape=shape_of(tensor),
                 dtype=str(tensor.dtype).rpartition(".")[2],
-                nbytes=tensor.numel() * tensor.element_size(),
+                nbytes=bytes_in(tensor),
                 storage_bytes=storage_bytes(tensor),
                 origin=held.origin,
                 is_view=tensor._is_view(),

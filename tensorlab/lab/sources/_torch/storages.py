@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from tensorlab._backends.cpu import HOST
-from tensorlab._base.events import Operand, Origin, Role, RoleTaken
+from tensorlab._base.events import Operand, Origin, Role, RoleTaken, Shape
 from tensorlab._base.sites import UNKNOWN, Site
 from tensorlab._core.notes import Note, next_id
 from tensorlab.lab.sources._torch import real_gpus
@@ -96,6 +96,16 @@ def storage_bytes(tensor: torch.Tensor) -> int:
         return 0
 
 
+def bytes_in(tensor: torch.Tensor) -> int:
+    """Unlike `nbytes`, this takes a sparse tensor."""
+    return tensor.numel() * tensor.element_size()
+
+
+def shape_of(tensor: torch.Tensor) -> Shape:
+    """A nested tensor has none, and a lazy parameter refuses `shape`."""
+    return () if tensor.is_nested else tuple(tensor.size())
+
+
 def take_role(tensor: torch.Tensor, role: Role) -> Held:
     held = held_by(tensor)
     if held.note.role is None:
@@ -129,7 +139,7 @@ def facts_on(tensor: torch.Tensor) -> Facts:
 
 def operand_of(tensor: torch.Tensor) -> Operand:
     held = held_by(tensor)
-    note, shape = held.note, tuple(tensor.size())
+    note, shape = held.note, shape_of(tensor)
     return Operand(
         facts_on(tensor).id, note.id, note.writes, held.label, shape, held.origin, note.written_at
     )
