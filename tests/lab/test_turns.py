@@ -18,7 +18,6 @@ from tensorlab.utils.checkpoint import checkpoint
 from tests.reliability import interrupting
 
 CHANGE_AT = 6
-DRAWN = ("label", "inputs", "turn", "saved", "shape", "device")
 
 
 class Loop:
@@ -55,6 +54,11 @@ def keeps_every_loss(loop):
 
 def keeps_every_graph_whole(loop):
     loop.kept.append(loop.step(retain_graph=True))
+
+
+def sums_the_losses(loop):
+    loss = loop.step()
+    loop.loss = loss + (0 if loop.loss is None else loop.loss)
 
 
 def evaluates_with_a_graph(loop):
@@ -115,7 +119,7 @@ HABITS = [
     *(nothing, keeps_the_last_loss, keeps_every_loss, keeps_every_graph_whole),
     *(evaluates_with_a_graph, piles_up_results, calls_a_teacher_with_a_graph, logs_the_loss),
     *(trains_another_model, broadcasts, checkpoints, stops_half_way),
-    *(goes_backward_twice, overwrites_an_input, cuts_the_loss),
+    *(goes_backward_twice, overwrites_an_input, cuts_the_loss, sums_the_losses),
 ]
 
 
@@ -142,6 +146,12 @@ def traits(node):
     return made.name, made.site, made.shape, len(made.inputs), paths, node.ran, holds
 
 
+def picture(node):
+    """What a node of an earlier pass once saved is not known, if it was told of late."""
+    saved = 0 if node["turn"] is None and node["released"] else node["saved"]
+    return saved, *(node[key] for key in ("label", "inputs", "turn", "shape", "device"))
+
+
 def answers(run, loop):
     summary = run.summary()
     with run._reading(names=True) as state:
@@ -153,7 +163,7 @@ def answers(run, loop):
             "memory": summary["devices"],
             "counts": (state.graph.made, state.graph.passes),
             "live": live,
-            "drawn": [[node[key] for key in DRAWN] for node in drawn["nodes"]],
+            "drawn": [picture(node) for node in drawn["nodes"]],
             "why": [lab.why(each) for each in (loop.model[0].weight, loop.spare[0].weight, loop.x)],
         }
 
@@ -182,6 +192,20 @@ def test_a_habit_from_the_start_gives_the_same_answers(monkeypatch, habit):
     spared, _ = outcome(habit, "cuda", 8, change_at=0)
     monkeypatch.setattr(turns, "LONGEST_TURN", 0)
     assert spared == outcome(habit, "cuda", 8, change_at=0)[0]
+
+
+@pytest.mark.parametrize("read_after", range(2, 6))
+def test_a_running_sum_is_named_whichever_turn_was_told_in_full(read_after):
+    with recording() as (run, _):
+        loop = Loop("cpu")
+        for turn in range(6):
+            loss = loop.forward()
+            if turn == read_after:
+                run.summary()
+            loop.step(loss)
+            loop.loss = loss + (loop.loss if turn else 0)
+    (finding,) = run.summary()["findings"]
+    assert finding["message"].startswith("`loop.loss` keeps")
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

@@ -54,6 +54,7 @@ class _Turn:
 
     told: list[tuple[Hashable, Any]] = field(default_factory=list)  # Keys and events.
     passes: int = 0
+    nodes_alive: int = 0  # At its end, whichever turn made them.
     is_odd: bool = False  # It did something that no turn may be spared.
 
     def keys(self) -> list[Hashable]:
@@ -124,7 +125,8 @@ class Turns:
             self._turn.passes += 1
             if self._turn.passes > 1:  # One inside another, or on two threads.
                 self.spoil()
-            self._tell_lingering()
+            if self._tell_lingering():  # What keeps them alive may be a node of this turn.
+                self.catch_up()
             if self._expected is None or not self._hold(("backward", site), _NOTHING):
                 self._keep(("backward", site), _NOTHING)
 
@@ -138,8 +140,9 @@ class Turns:
             self.catch_up()
             turn, model = self._turn, self._model
             self._turn, self._model, self._first_node = _Turn(), turn, _NO_NODE_YET
+            turn.nodes_alive = len(watched_nodes)
             is_alike = turn.passes == 1 and not turn.is_odd and turn.keys() == model.keys()
-            if is_alike and turn.uses_every_call():
+            if is_alike and turn.nodes_alive <= model.nodes_alive and turn.uses_every_call():
                 self._counts_saved = any(event.device != "cpu" for event in turn.nodes())
                 self._expected = [*turn.keys(), _END]
             return False
@@ -195,7 +198,8 @@ class Turns:
             if event.node not in watched_nodes:  # Or a reader has caught up meanwhile.
                 announce(node, event)
 
-    def _tell_lingering(self) -> None:
+    def _tell_lingering(self) -> bool:
+        """Say if any node of the turn before is still alive."""
         nodes = [each for each in self._lingering if type(each) is tuple]
         alive = [(each, node) for each in nodes if (node := each[0]()) is not None]
         ran = {each for each in self._lingering if type(each) is int} if alive else ()
@@ -206,6 +210,7 @@ class Turns:
             announce(node, describe(node, device, shape, scopes_of(call)))
             if number in ran:
                 bus.emit(NodeRun(number))
+        return bool(alive)
 
 
 _NEVER: list[Hashable] = []

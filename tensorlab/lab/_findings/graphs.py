@@ -71,7 +71,7 @@ class RetainedGraph(_GraphRule):
     def __init__(self, watcher: Watcher) -> None:
         super().__init__(watcher)
         self._step_ends: deque[int] = deque(maxlen=4096)  # The newest node at each backward call.
-        self._most_live = 0
+        self._most_spent = 0
         self._reported: dict[Site, Site] = {}  # The finding for each line that piles up.
 
     @on(BackwardStarted)
@@ -79,11 +79,11 @@ class RetainedGraph(_GraphRule):
         graph = self.state.graph
         if graph.running is not None or event.creates_graph:
             return
-        if len(graph.live) > self._most_live:
+        if graph.spent > self._most_spent:
             self._look()
             # Looking takes as long as the graph is big, so it is rarer once steps have piled up.
-            self._most_live = len(graph.live) * (5 if self._reported else 4) // 4
-        self._most_live = min(self._most_live, 2 * len(graph.live))
+            self._most_spent = graph.spent * (5 if self._reported else 4) // 4
+        self._most_spent = min(self._most_spent, 2 * graph.spent)
         self._step_ends.append(max((next(reversed(graph.live), 0), *event.roots)))
 
     def _look(self) -> None:
@@ -119,14 +119,14 @@ class PilingResults(_GraphRule):
     def __init__(self, watcher: Watcher) -> None:
         super().__init__(watcher)
         self._look_at = self._looks = 0
-        self._older = 0  # Nodes that were alive when the recording began.
+        self._older: set[int] = set()  # Live nodes from before the recording began.
         # With each pile go the lines that feed it, whose graphs are kept rather than needless.
         self._piles: dict[Site, tuple[_Keeper, list[GraphNode], set[Site]]] = {}
         self._innocent: set[Site] = set()  # Their piles have been used.
 
     @on(NodeMade)
     def made(self, event: NodeMade) -> None:
-        count = len(self.state.graph.live) - self._older
+        count = len(self.state.graph.live) - len(self._older)
         # While a running sum's node is made, the variable may still hold the sum before it.
         is_settled = not event.scopes and event.name != "AddBackward0"
         if count >= self._look_at and is_settled and self._looks:
@@ -134,12 +134,16 @@ class PilingResults(_GraphRule):
             self._looks -= 1
             self._look()
 
+    @on(NodeDied)
+    def died(self, event: NodeDied) -> None:
+        self._older.discard(event.node)
+
     def start(self) -> None:
-        self._older, self._look_at, self._looks = len(self.state.graph.live), _FIRST_LOOK, 32
+        self._older, self._look_at, self._looks = set(self.state.graph.live), _FIRST_LOOK, 32
 
     def _look(self) -> None:
         graph = self.state.graph
-        newer = list(graph.live.values())[self._older :]
+        newer = (node for number, node in graph.live.items() if number not in self._older)
         fresh = [node for node in newer if not node.ran and not node.made.leaf]
         self._judge(final=False)
         for site, nodes in self._candidates(fresh).items():

@@ -45,6 +45,7 @@ class Graph:
     last_sampled: Pass | None = None
     like_last: Pass | None = None  # If the last was a repeat, with few nodes of its own or none.
     made: int = 0
+    spent: int = 0  # Live nodes that have run.
     passes: int = 0
     dropped: int = 0  # Live nodes forgotten to stay within MOST_NODES.
     _awaiting_norms: Pass | None = None
@@ -58,7 +59,7 @@ class Graph:
     def node_made(self, event: NodeMade) -> None:
         if len(self.live) >= MOST_NODES:
             for node in list(self.live)[: MOST_NODES // 4]:
-                del self.live[node]
+                self.spent -= self.live.pop(node).ran
                 self.dropped += 1
         self.live[event.node] = GraphNode(event)
         self.made += 1
@@ -71,6 +72,7 @@ class Graph:
         backward = self.running or (self.like_last and self.last)
         if node is None or backward is None:
             return
+        self.spent += not node.ran
         node.ran = True
         if event.norm is not None:
             node.norm = event.norm
@@ -85,6 +87,7 @@ class Graph:
     def node_died(self, event: NodeDied) -> None:
         if (node := self.live.pop(event.node, None)) is not None:
             node.released = True
+            self.spent -= node.ran
 
     def backward_started(self, event: BackwardStarted) -> None:
         self._depth += 1

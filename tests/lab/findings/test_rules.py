@@ -91,3 +91,19 @@ def test_a_discarded_conversion_is_found_and_a_kept_one_is_not(convert):
         return [finding["kind"] for finding in run.summary()["findings"]]
 
     assert (kinds(convert), kinds(f"x = {convert}")) == (["discarded-move"], [])
+
+
+@pytest.mark.parametrize("trains", [True, False])
+def test_graphs_that_pile_up_are_found_though_an_older_one_dies(trains):
+    older = weight = tensorlab.ones(2, requires_grad=True)
+    with lab.record():
+        for _ in range(20):
+            older = older.sin()
+    results = []
+    with lab.record() as run:
+        for _ in range(10):
+            results.append((weight * 2).sum())
+            if trains:
+                results[-1].backward()
+            older = None
+    assert "graph-retained" in [each["kind"] for each in run.summary()["findings"]]
