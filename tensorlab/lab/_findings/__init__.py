@@ -10,13 +10,14 @@ from tensorlab.lab._findings.gradients import Abandoned, MissingZeroGrad, StaleC
 from tensorlab.lab._findings.graphs import PilingResults, RetainedGraph, UnusedGraph
 from tensorlab.lab._findings.kept_names import KeptNames
 from tensorlab.lab._findings.rule import Rules
+from tensorlab.lab._findings.unregistered import Unregistered
 from tensorlab.lab._findings.values import NanSource, SilentBroadcast
 
 if TYPE_CHECKING:
     from tensorlab.lab._watcher import Watcher
 
 _RULES = (
-    *(DeviceMismatch, OutOfMemory, BrokenGraph),
+    *(DeviceMismatch, Unregistered, OutOfMemory, BrokenGraph),
     *(DiscardedMove, RepeatedUpload, SyncInLoop),
     *(Starved, StaleCopy, Abandoned, MissingZeroGrad),
     *(RetainedGraph, PilingResults, UnusedGraph),

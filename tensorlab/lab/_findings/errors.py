@@ -6,6 +6,7 @@ from tensorlab._base.events import BackwardStarted, Failed, Operand, StepEnded, 
 from tensorlab._base.sites import Site
 from tensorlab._base.sizes import format_size
 from tensorlab.lab._findings.rule import Rule, on, quoted
+from tensorlab.lab._findings.unregistered import Unregistered
 from tensorlab.lab._state import learn_roles
 from tensorlab.lab._summary import bytes_by_kind, holders_at
 from tensorlab.lab.sources._names import Names
@@ -64,34 +65,7 @@ class DeviceMismatch(Rule):
         name = name_of(stray, names) or "tensor"
         fix = f"Move one of them first, as in {name}.to({home!r}), or make it with device=."
         self.report("device-mismatch", event.site, message, fix, event)
-        for operand in by_device.values():
-            self._check_registered(operand, names, event)
-
-    def _check_registered(self, operand: Operand, names: Names, event: Failed) -> None:
-        found = names.left_behind(operand.tensor)
-        if found is None:  # A layer passes a view of its weight.
-            sharers = (each.tensor for each in names.tensors if each.storage == operand.storage)
-            found = next(filter(None, map(names.left_behind, sharers)), None)
-        if found is None:
-            return
-        if found.in_layer:
-            what, fix = (
-                "layers in a plain container",
-                "Keep them in nn.ModuleList or nn.ModuleDict.",
-            )
-        elif found.tensor.is_parameter:
-            what, fix = "parameters in a plain container", "Keep them in nn.ParameterList."
-        else:
-            what = "a plain attribute"
-            fix = f"Use self.register_buffer({found.field!r}, ...), or nn.Parameter to train it."
-        self.report(
-            "unregistered-tensor",
-            operand.origin.site if operand.origin else event.site,
-            f"`{found.tensor.name}` is on {operand.device} because Module.to does not move {what}.",
-            fix,
-            event,
-            nbytes=found.tensor.nbytes,
-        )
+        self.watcher.rules[Unregistered].explain(event, names)
 
 
 class OutOfMemory(Rule):

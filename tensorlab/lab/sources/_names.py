@@ -9,7 +9,7 @@ import types
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensorlab._base.sites import is_users_file
 from tensorlab.lab._state import TensorInfo
@@ -24,7 +24,7 @@ MOST_DEPTH = 12
 # By id, since a metaclass may make its classes unhashable.
 _PLAIN = frozenset(map(id, (int, float, complex, bool, str, bytes, type(None), range)))
 _OPAQUE = (type, types.ModuleType, types.FunctionType, types.MethodType, types.FrameType)
-_MODULE_TABLES = ("_parameters", "_buffers", "_modules")
+MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 # Their objects lead to the whole interpreter, and their fields are no names of the user's.
 _MACHINERY = frozenset(
     {"IPython", "ipykernel", "ipywidgets", "anywidget", "traitlets", "_pytest", "pluggy"}
@@ -36,12 +36,6 @@ def _is_pending(kind: type) -> bool:
     return type(kind) is type and "_is_pending" in vars(kind)
 
 
-class LeftBehind(NamedTuple):
-    tensor: TensorInfo
-    field: str
-    in_layer: bool  # It belongs to a module that is itself not registered.
-
-
 class Names:
     """One look at what some namespaces reach, breadth first, so that short names win.
 
@@ -51,8 +45,8 @@ class Names:
     def __init__(self, source: Source, namespaces: Iterable[Namespace]) -> None:
         self.tensors: list[TensorInfo] = []
         self.incomplete = False
-        self._source = source
-        self._modules: list[tuple[Path, Any]] = []
+        self.source = source
+        self.modules: list[tuple[Path, Any]] = []
         self._walk(namespaces)
 
     def of_tensor(self, tensor: int) -> str | None:
@@ -61,27 +55,8 @@ class Names:
     def of_storage(self, storage: int) -> str | None:
         return next((each.name for each in self.tensors if each.storage == storage), None)
 
-    def left_behind(self, tensor: int) -> LeftBehind | None:
-        """How a module holds a tensor, if it is in a way that `Module.to` does not follow."""
-        registered = {id(part) for _, module in self._modules for part in _registered(module)}
-        for path, module in self._modules:
-            for field, value in fields_of(module).items():
-                if field in _MODULE_TABLES or id(value) in registered or id(type(value)) in _PLAIN:
-                    continue
-                within = Names(self._source, [{"".join((*path, ".", field)): value}])
-                for each in within.tensors:
-                    if each.tensor == tensor and not within._reaches(module):
-                        whole = Names(self._source, [{"module": _registered(module)}]).tensors
-                        devices = {part.device for part in whole if part.is_parameter}
-                        if each.device not in devices:
-                            return LeftBehind(each, field, bool(within._modules))
-        return None
-
-    def _reaches(self, module: Any) -> bool:
-        return any(each is module for _, each in self._modules)
-
     def _walk(self, namespaces: Iterable[Namespace]) -> None:
-        source = self._source
+        source = self.source
         # Each queue waits for those before it, which lead to better names.
         queue, second_best, optimized = queues = [deque[tuple[Path, Any]]() for _ in range(3)]
         for space in namespaces:
@@ -124,7 +99,7 @@ class Names:
                     )
                 else:
                     if issubclass(kind, source.module_type):
-                        self._modules.append((path, value))
+                        self.modules.append((path, value))
                     queue.extend(((*path, step), each) for step, each in self._parts(value))
             except Exception:  # It is half built, or its fields are not what its class expects.
                 self.incomplete = True
@@ -148,8 +123,8 @@ class Names:
         if issubclass(kind, _OPAQUE) or _is_machinery(kind):
             return
         fields = fields_of(value)
-        if issubclass(kind, self._source.module_type):
-            for table in _MODULE_TABLES:
+        if issubclass(kind, self.source.module_type):
+            for table in MODULE_TABLES:
                 for name, each in list(fields.pop(table, {}).items()):
                     yield f"[{name}]" if name.isdigit() else f".{name}", each
         yield from ((f".{name}", each) for name, each in fields.items())
@@ -168,11 +143,6 @@ class Names:
 def _subscript(key: Any) -> str:
     is_huge = type(key) is int and key.bit_length() > 200  # Python may refuse to print it.
     return f"[{key!r:.60}]" if id(type(key)) in _PLAIN and not is_huge else "[…]"
-
-
-def _registered(module: Any) -> list[Any]:
-    fields = fields_of(module)
-    return [part for table in _MODULE_TABLES for part in list((fields.get(table) or {}).values())]
 
 
 def fields_of(value: Any) -> dict[str, Any]:
