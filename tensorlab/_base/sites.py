@@ -29,6 +29,11 @@ def is_users_file(file: str) -> bool:
     return not (file.startswith(_NOT_THE_USERS) or _INSTALLED[0] in file or _INSTALLED[1] in file)
 
 
+def _is_users_code(code: CodeType) -> bool:
+    """The methods that `dataclass` writes are in no file, and belong to whoever called them."""
+    return is_users_file(code.co_filename) and not code.co_qualname.startswith("__create_fn__.")
+
+
 def user_site(depth: int = 1) -> Site:
     """The innermost frame of the user's own; failing that, the innermost that is not ours.
 
@@ -57,7 +62,7 @@ def user_call() -> tuple[FrameType | None, list[CodeType]]:
     """The user's innermost frame, and the library code that it is inside, outermost first."""
     frame: FrameType | None = sys._getframe(1)
     inside = []
-    while frame is not None and not is_users_file(frame.f_code.co_filename):
+    while frame is not None and not _is_users_code(frame.f_code):
         inside.append(frame.f_code)
         frame = frame.f_back
     return frame, inside[::-1]
@@ -68,5 +73,5 @@ def _learn(code: CodeType) -> dict[int, Site] | None:
         _sites.clear()
         _codes.clear()
     _codes.append(code)
-    sites = _sites[id(code)] = {} if is_users_file(code.co_filename) else None
+    sites = _sites[id(code)] = {} if _is_users_code(code) else None
     return sites

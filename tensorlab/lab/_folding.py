@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
 
 from tensorlab._base.events import NodeMade, Scope
 
@@ -70,16 +69,14 @@ class Folding:
 
     def _by_module(self, indices: list[int], depth: int) -> list[_Part]:
         nodes = self._nodes
-
-        def scope_of(index: int) -> Scope | None:
+        calls: dict[Scope | int, list[int]] = {}  # The calls of two threads may interleave.
+        for index in indices:
             scopes = nodes[index].scopes
-            return scopes[depth] if depth < len(scopes) else None
-
+            calls.setdefault(scopes[depth] if depth < len(scopes) else index, []).append(index)
         parts = []
-        for scope, group in groupby(indices, scope_of):
-            members = list(group)
+        for scope, members in calls.items():
             alone = len(members) == 1 and not any(nodes[at].leaf for at in self.inputs[members[0]])
-            if scope is None or alone:
+            if isinstance(scope, int) or alone:
                 for index in members:
                     name, signature = (
                         nodes[index].name,

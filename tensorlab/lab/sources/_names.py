@@ -212,6 +212,8 @@ def _is_machinery(kind: type) -> bool:
 
 def _optimizer_parts(optimizer: Any) -> Iterator[tuple[Path, Any]]:
     fields = fields_of(optimizer)
+    if "param_groups" not in fields:  # It wraps another, as Accelerate's does.
+        yield from (((f".{name}",), each) for name, each in fields.items())
     state = {id(key): entry for key, entry in list(dict.items(fields.get("state", {})))}
     count = 0
     for number, group in enumerate(list(fields.get("param_groups", ()))):

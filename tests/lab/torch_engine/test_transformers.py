@@ -86,3 +86,8 @@ def test_the_trainer_trains(checkpoint, gpus, tmp_path):
     )
     assert min(parameters, gradients) >= weights and moments >= 2 * weights and saved > 0
     assert "GPT2Block" in encode(report["graph"])
+    assert sum("GPT2Model" in each["label"] for each in report["graph"]["groups"]) == gpus
+    assert any("exp_avg" in row["name"] for row in summary["tensors"])
+    assert {row["file"] for row in summary["transfers"]} == {__file__}
+    replica = report["memory"]["tracks"][gpus - 1]["samples"]
+    assert max(each[2] for each in replica) >= weights

@@ -17,7 +17,7 @@ from tensorlab._base import events
 from tensorlab._base.sites import user_site
 from tensorlab._base.spans import Span
 from tensorlab._core.notes import next_id
-from tensorlab._core.roles import survey
+from tensorlab._core.roles import parts_of, survey
 from tensorlab.lab.sources._torch import graph, real_gpus, reports, threads
 from tensorlab.lab.sources._torch.operators import tensors_in
 from tensorlab.lab.sources._torch.patches import Patches
@@ -28,6 +28,13 @@ from tensorlab.lab.sources._torch.storages import facts_on, held_by, operand_of,
 _call_module = torch.nn.Module._call_impl
 _convert_module = torch.nn.Module._apply
 _group_by_device = torch._C._group_tensors_by_device_and_dtype
+
+
+def _mark_replica(module: torch.nn.Module) -> None:
+    """`DataParallel`'s copies of the weights are plain tensors."""
+    for _, part in parts_of(module):
+        for weight in vars(part).get("_former_parameters", {}).values():
+            take_role(weight, "parameter")
 
 
 def _settle() -> None:
@@ -43,6 +50,8 @@ def _call_impl(self: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         with torch._C.DisableTorchFunction():
             graph.settle()
             thread.paths = survey(self, take_role)
+            if "_former_parameters" in vars(self):
+                _mark_replica(self)
     scope = events.Scope(thread.paths.get(id(self), kind), kind, next_id())
     scopes = (*outer, scope)
     try:
