@@ -1,10 +1,11 @@
 """What the user's own statement shows about the library call that is running."""
 
 import dis
-import os
+import re
+from functools import lru_cache
 from typing import NamedTuple
 
-from tensorlab._base.sites import user_call
+from tensorlab._base.sites import library_path, user_call
 
 _LIKES = ("empty", "full", "ones", "zeros", "rand", "randint", "randn")
 FACTORIES = frozenset(
@@ -15,10 +16,7 @@ _MOVES = frozenset({"to", "cuda", "cpu", "type", "type_as", "cast"})  # `cast` i
 _PRINTS = frozenset({"__repr__", "__str__", "__format__"})
 _TIMING = ("<magic-timeit", "<timed", "<timeit")
 # Code here works through whole models, in tensorlab and in PyTorch alike.
-_WHOLESALE = tuple(
-    os.sep + name.replace("/", os.sep)
-    for name in ("nn/modules/", "nn/parallel/", "optim/", "serialization", "copy.py", "safetensors")
-)
+_WHOLESALE = re.compile(r"/(nn/modules/|nn/parallel/|optim/|serialization|copy\.py|safetensors)")
 _POP_TOP, _CACHE = dis.opmap["POP_TOP"], dis.opmap["CACHE"]
 
 
@@ -31,7 +29,7 @@ class Call(NamedTuple):
 
 def current_call() -> Call:
     frame, inside = user_call()
-    wholesale = any(part in code.co_filename for code in inside for part in _WHOLESALE)
+    wholesale = any(_is_wholesale(code.co_filename) for code in inside)
     if frame is None:
         return Call(0, wholesale, False)
     discards = False
@@ -42,11 +40,16 @@ def current_call() -> Call:
     return Call(frame.f_lasti, wholesale, discards, any(code.co_name in _PRINTS for code in inside))
 
 
+@lru_cache(maxsize=1024)
+def _is_wholesale(file: str) -> bool:
+    return _WHOLESALE.search(library_path(file)) is not None
+
+
 def factory_called(op: str) -> str:
     """The user's name for what led to a factory's kernel: "randn" or "Linear", not "normal"."""
     for code in user_call()[1]:
         owner, _, name = code.co_qualname.rpartition(".")
-        if name == "__init__" and f"{os.sep}nn{os.sep}" in code.co_filename:
+        if name == "__init__" and "/nn/" in library_path(code.co_filename):
             return owner
         if name in FACTORIES:
             return name

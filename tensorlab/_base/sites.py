@@ -2,6 +2,7 @@
 
 import os
 import sys
+from functools import lru_cache
 from types import CodeType, FrameType
 from typing import NamedTuple
 
@@ -14,7 +15,8 @@ class Site(NamedTuple):
 UNKNOWN = Site("<unknown>", 0)
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_NOT_THE_USERS = (PACKAGE, os.path.dirname(os.__file__) + os.sep, "<frozen ")
+_PYTHON = os.path.dirname(os.__file__) + os.sep
+_NOT_THE_USERS = (PACKAGE, _PYTHON, "<frozen ")
 _INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 _MOST_CODES = 20_000
 
@@ -24,6 +26,7 @@ _sites: dict[int, dict[int, Site] | None] = {}
 _codes: list[CodeType] = []
 
 
+@lru_cache(maxsize=4096)
 def is_users_file(file: str) -> bool:
     """Whether a file is neither ours, nor Python's, nor an installed package's."""
     return not (file.startswith(_NOT_THE_USERS) or _INSTALLED[0] in file or _INSTALLED[1] in file)
@@ -32,6 +35,14 @@ def is_users_file(file: str) -> bool:
 def _is_users_code(code: CodeType) -> bool:
     """The methods that `dataclass` writes are in no file, and belong to whoever called them."""
     return is_users_file(code.co_filename) and not code.co_qualname.startswith("__create_fn__.")
+
+
+@lru_cache(maxsize=4096)
+def library_path(file: str) -> str:
+    """A library's file, such as "/nn/init.py", without the folders that it was installed in."""
+    for folder in (PACKAGE, *_INSTALLED, _PYTHON):
+        file = file.rpartition(folder)[2]
+    return "/" + file.replace(os.sep, "/")
 
 
 def user_site(depth: int = 1) -> Site:

@@ -55,9 +55,9 @@ def note_on(storage: Storage) -> Note:
 
 
 def note_in(entry: Entry) -> Note:
-    if entry.site is None:
-        entry.site = Note(next_id())
-    return entry.site
+    if entry.note is None:
+        entry.note = Note(next_id())
+    return entry.note
 
 
 def id_of(thing: Any) -> int:

@@ -52,12 +52,12 @@ class Storage(VersionCounter):
 class Entry(weakref.ref[Storage]):
     """A GPU storage's line in the ledger."""
 
-    __slots__ = ("backend", "block", "id", "nbytes", "site")
+    __slots__ = ("backend", "block", "id", "nbytes", "note")
     id: int  # Never reused.
     backend: Any
     nbytes: int
     block: Any  # What `Gpu.claim` returned.
-    site: Any  # For a listener to fill in.
+    note: Any  # For a listener to fill in.
 
 
 ledger: dict[int, Entry] = {}
@@ -76,7 +76,7 @@ def enter(storage: Storage) -> Entry:
             collect()
         number, nbytes = next(_ids), storage.nbytes
         entry = Entry(storage, _dead.append)
-        entry.id, entry.backend, entry.nbytes, entry.site = number, storage.backend, nbytes, None
+        entry.id, entry.backend, entry.nbytes, entry.note = number, storage.backend, nbytes, None
         try:
             entry.block = entry.backend.claim(nbytes)
             ledger[number] = storage.entry = entry

@@ -78,11 +78,8 @@ class Folding:
             alone = len(members) == 1 and not any(nodes[at].leaf for at in self.inputs[members[0]])
             if isinstance(scope, int) or alone:
                 for index in members:
-                    name, signature = (
-                        nodes[index].name,
-                        self._sign(nodes[index].name, nodes[index].device),
-                    )
-                    parts.append(_Part(name, name, signature, index))
+                    name = nodes[index].name
+                    parts.append(_Part(name, name, self._sign(name, nodes[index].device), index))
             else:
                 inner = self._by_module(members, depth + 1)
                 parts.append(self._run(_module_label(scope), scope.kind, inner, is_module=True))

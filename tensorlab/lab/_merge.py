@@ -102,6 +102,7 @@ def _add_totals(whole: dict[Any, Total], part: dict[Any, Total]) -> None:
         row.count += total.count
         row.nbytes += total.nbytes
         row.seconds += total.seconds
+        row.waited += total.waited
 
 
 def _add_findings(merged: State, state: State) -> None:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import dis
 import math
-import os
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
-from tensorlab._base.sites import Site, user_call, user_site
+from tensorlab._base.sites import Site, library_path, user_call, user_site
 
 MARK = "<no data>"
 _DECIDING_READS = ("bool", "int", "index")
@@ -76,7 +75,7 @@ def reader(logged: Callable[[Site], None]) -> Callable[[tuple[int, ...], str], n
 
     def read(shape: tuple[int, ...], op: str) -> np.ndarray:
         _, inside = user_call()
-        if any(f"{os.sep}amp{os.sep}" in code.co_filename for code in inside):
+        if any("/amp/" in library_path(code.co_filename) for code in inside):
             return np.zeros(shape, np.float32)  # No overflow: the step that needs most is taken.
         if op.strip("_") in _DECIDING_READS or _statement_branches():
             _decide()

@@ -139,7 +139,7 @@ class Recording:
                         handler(event)
                     except Exception as error:  # The program must run as it would unwatched.
                         self._own_up(event, error)
-            if count >= _BATCH or len(self.state.totals._unsettled) >= 16 * _BATCH:
+            if count >= _BATCH or self.state.totals.unsettled >= 16 * _BATCH:
                 self._settle_times()
         except BaseException:
             self._mend(event)
@@ -160,7 +160,7 @@ class Recording:
             self.state.notes.append(f"{note}: {error!r}")
 
     def _settle_times(self) -> None:
-        if self.state.totals._unsettled:
+        if self.state.totals.unsettled:
             if self._settle is not None:
                 self._settle()
             self.state.totals.settle()

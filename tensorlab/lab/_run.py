@@ -40,7 +40,7 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """Devices, tensors, findings, and totals by line, as data that JSON can hold."""
         with self._reading(names=True) as state:
-            if self._content in Watcher.running and isinstance(self._content, Watcher):
+            if isinstance(self._content, Watcher) and self._content in Watcher.running:
                 self._content.rules.finish()
             return summarize(state)
 

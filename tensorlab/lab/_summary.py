@@ -81,9 +81,8 @@ def _line(site: Site | None) -> Row:
 
 
 def _timed(total: Total, site: Site) -> Row:
-    return {"count": total.count, "seconds": total.seconds, "modelled": total.modelled} | _line(
-        site
-    )
+    figures = {"count": total.count, "seconds": total.seconds, "modelled": total.modelled}
+    return figures | _line(site)
 
 
 def _by_op(rows: Iterable[tuple[tuple[str, str, Site], Total]]) -> list[Row]:

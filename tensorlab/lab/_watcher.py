@@ -7,7 +7,6 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from operator import attrgetter
 from typing import ClassVar
 
 from tensorlab.lab._findings import attach_rules
@@ -97,7 +96,9 @@ class Watcher:
         if live and names:
             # The look holds what it sees, which must not delay a free past the next allocation.
             with self.source.holding_allocations():
-                found = attrgetter("tensors", "incomplete")(self.names())
+                look = self.names()
+                found = look.tensors, look.incomplete
+                del look
         if live:
             self.source.flush()
         with self.recording.reading() as state:

@@ -31,6 +31,13 @@ def test_a_loaded_run_says_the_same(tmp_path):
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 
 
+def test_a_file_from_before_a_field_was_added_opens(saved):
+    expected, document = str(lab.load(saved)), json.loads(gzip.decompress(saved.read_bytes()))
+    del document["state"]["graph"]["like_last"], document["state"]["graph"]["spent"]
+    saved.write_bytes(gzip.compress(json.dumps(document).encode()))
+    assert str(lab.load(saved)) == expected
+
+
 def rewritten(old, new):
     return lambda packed: gzip.compress(gzip.decompress(packed).replace(old, new, 1))
 

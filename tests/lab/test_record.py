@@ -1,8 +1,10 @@
 import gc
 import json
+import subprocess
 import sys
 import threading
 import weakref
+from pathlib import Path
 
 import pytest
 
@@ -173,3 +175,18 @@ def test_bad_arguments_leave_nothing_listening():
     with pytest.raises(RuntimeError, match="records once"), run:
         pass
     assert not torch._base.bus.bus.active
+
+
+def test_the_folder_that_tensorlab_is_installed_in_changes_nothing(tmp_path):
+    folder = tmp_path / "optim" / "amp"
+    folder.mkdir(parents=True)
+    (folder / "tensorlab").symlink_to(Path(torch.__file__).parent)
+    program = """
+import tensorlab as torch
+with torch.lab.record(simulate=1) as run:
+    torch.ones(2).cuda()
+print(torch.__file__, run.summary()["findings"][0]["kind"])
+torch.lab.plan(lambda: print(torch.ones(1, device="cuda").item()), 1)
+"""
+    said = subprocess.check_output([sys.executable, "-c", program], cwd=folder, text=True)
+    assert said == f"{folder / 'tensorlab' / '__init__.py'} discarded-move\n<no data>\n"

@@ -42,12 +42,12 @@ def allocated(entry: Entry) -> None:
     node = modes.running_node
     site = user_site(4) if node is None or node._site in (None, UNKNOWN) else node._site
     storage: Any = entry()
-    storage.note = entry.site = Note(next_id(), "", site)
+    storage.note = entry.note = Note(next_id(), "", site)
     follow_cards()
     bus.emit(allocation_of(entry))
 
 
 def freed(entry: Entry) -> None:
     """A storage left the ledger."""
-    if entry.site is not None:
-        bus.emit(events.Free(entry.site.id, entry.backend.label, entry.backend.reserved))
+    if entry.note is not None:
+        bus.emit(events.Free(entry.note.id, entry.backend.label, entry.backend.reserved))

@@ -63,6 +63,11 @@ class Totals:
         tables = (self.kernels, self.transfers, self.syncs)
         return sum(row.count for table in tables for row in table.values()) - len(self.timeline)
 
+    @property
+    def unsettled(self) -> int:
+        """How many times a real GPU has yet to fill in."""
+        return len(self._unsettled)
+
     def kernel(self, event: Kernel) -> None:
         total = self.kernels.get((event.op, event.device, event.site))
         if total is None:

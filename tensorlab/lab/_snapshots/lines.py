@@ -9,9 +9,8 @@ from tensorlab._base.sizes import format_size
 from tensorlab.lab._folds.marks import Cell
 from tensorlab.lab._snapshots.sites import Json, Sites, cell_files
 from tensorlab.lab._state import State
+from tensorlab.lab._summary import worst_first
 from tensorlab.lab._units import counted, format_seconds
-
-_SEVERITIES = ("error", "warning", "hint")
 
 
 def describe_findings(state: State, sites: Sites, cell: Cell | None) -> list[Json]:
@@ -26,7 +25,7 @@ def describe_findings(state: State, sites: Sites, cell: Cell | None) -> list[Jso
             "count": finding.count,
             "site": sites.index(finding.site),
         }
-        for finding in sorted(findings, key=lambda finding: _SEVERITIES.index(finding.severity))
+        for finding in worst_first(findings)
     ]
 
 
@@ -53,10 +52,8 @@ def _remarks(state: State, files: set[str]) -> Iterator[tuple[Site, str, str]]:
             yield copy.site, "copies", f"Copied {size}, {route}, {counted(total.count, 'time')}"
     for wait, total in state.totals.syncs.items():
         if wait.site.file in files:
-            time, times = (
-                format_seconds(total.seconds, total.modelled),
-                counted(total.count, "time"),
-            )
+            time = format_seconds(total.seconds, total.modelled)
+            times = counted(total.count, "time")
             yield wait.site, "waits", f"Waited {time} for {wait.device} in {wait.op}, {times}"
     for name, device in state.memory.devices.items():
         for site, total in device.by_line.items():

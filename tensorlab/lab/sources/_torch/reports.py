@@ -14,7 +14,7 @@ from torch import Tensor
 from tensorlab._base import events
 from tensorlab._base.calls import current_call
 from tensorlab._base.events import Kernel, Operand, Write
-from tensorlab._base.sites import Site, is_users_file, user_call, user_site
+from tensorlab._base.sites import Site, is_users_file, library_path, user_call, user_site
 from tensorlab._base.spans import Span
 from tensorlab._core import any_engine
 from tensorlab._core.notes import CHECKSUM_BYTES, Contents, next_id
@@ -122,7 +122,7 @@ def made(name: str, tensor: Tensor, site: Site) -> None:
 
 def _layer_being_built() -> str | None:
     for code in user_call()[1]:
-        if code.co_name == "__init__" and "modules" in code.co_filename:
+        if code.co_name == "__init__" and "/modules/" in library_path(code.co_filename):
             return code.co_qualname.rpartition(".")[0]
     return None
 
