@@ -35,9 +35,9 @@ class Uninterrupted:
             self._outer(number, frame)
 
     def __exit__(self, *exception: object) -> None:
-        self._holding = False
         if signal.getsignal(signal.SIGINT) == self._note:
             signal.signal(signal.SIGINT, self._outer)
+        self._holding = False  # In case another handler was set meanwhile, and calls ours.
         if self._pressed:
             self._outer(signal.SIGINT, None)
 

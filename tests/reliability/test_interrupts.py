@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 import random
@@ -145,3 +146,16 @@ def test_only_the_first_ctrl_c_is_held_back(presses, finishes):
                 signal.raise_signal(signal.SIGINT)
         finished = True
     assert finished is finishes and signal.getsignal(signal.SIGINT) is before
+
+
+def test_holding_a_ctrl_c_back_never_loses_it_or_the_handler():
+    def block():
+        with Uninterrupted():
+            abs(0)
+
+    before = signal.getsignal(signal.SIGINT)
+    for moment in range(interrupting.moments_in(block)):
+        with contextlib.suppress(KeyboardInterrupt):
+            came = interrupting.meanwhile(moment, block, lambda: signal.raise_signal(signal.SIGINT))
+            assert not came, "the Ctrl-C was swallowed"
+        assert signal.getsignal(signal.SIGINT) is before, moment
