@@ -260,6 +260,7 @@ class BackwardStarted(Event):
     site: Site
     finite: bool | None = None
     creates_graph: bool = False
+    repeats: bool = False  # Its graph is just like the last one's.
 
 
 @dataclass(slots=True)

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 def take_role(tensor: Tensor, role: Role) -> Note:
     """The first role sticks. Only the GPUs' memory is sorted by it."""
     storage = tensor._storage
-    note = note_on(storage)
+    note = storage.note
+    if type(note) is not Note:
+        note = note_on(storage)
     if note.role is None:
         note.role = role
         if storage.backend.is_gpu:

@@ -48,13 +48,18 @@ class Recording:
     """Events wait in a queue, so one that comes from a finalizer never lands inside a fold."""
 
     def __init__(
-        self, state: State | None = None, settle: Callable[[], None] | None = None
+        self,
+        state: State | None = None,
+        settle: Callable[[], None] | None = None,
+        is_eager: bool = False,
     ) -> None:
+        """`is_eager` says that rules may want names even for a step that repeats the last."""
         self.state = state = state or State()
         self._settle = settle
         self._pending: deque[events.Event] = deque()
         self._lock = threading.RLock()
-        self._busy = False
+        self._busy = self._is_repeating = False
+        self._is_eager = is_eager
         self._batch = 1  # It grows, so that a short program is followed closely.
         totals, memory, graph, marks = state.totals, state.memory, state.graph, state.marks
         self._folds: dict[type, list[Handler]] = {
@@ -88,9 +93,7 @@ class Recording:
     def feed(self, event: events.Event) -> None:
         pending = self._pending
         pending.append(event)
-        if len(pending) < self._batch and (
-            type(event) in _FREQUENT or (type(event) is events.ModuleLeft and event.scopes[1:])
-        ):
+        if len(pending) < self._batch and (type(event) in _FREQUENT or self._is_routine(event)):
             return
         # An error's advice is needed now, and a queue must not grow for as long as a reader takes.
         waits = type(event) is events.Failed or len(pending) % (400 * _BATCH) == 0
@@ -105,6 +108,15 @@ class Recording:
                 self._drain()
             finally:
                 self._lock.release()
+
+    def _is_routine(self, event: events.Event) -> bool:
+        """Whether no rule will want names for it, so that it may wait for a batch as well."""
+        if type(event) is events.BackwardStarted or type(event) is events.BackwardEnded:
+            self._is_repeating = event.repeats and not self._is_eager
+            return self._is_repeating
+        if type(event) is events.StepEnded:
+            return self._is_repeating and not event.without_gradient
+        return type(event) is events.ModuleLeft and len(event.scopes) > 1
 
     @contextmanager
     def reading(self) -> Iterator[State]:

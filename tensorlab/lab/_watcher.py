@@ -41,7 +41,7 @@ class Watcher:
         self.source = source_named(engine)
         rank = os.environ.get("RANK", "")
         state = State(engine, int(rank) if rank.isdecimal() else 0)
-        self.recording = Recording(state, self.source.settle)
+        self.recording = Recording(state, self.source.settle, check_values or keep_names)
         self.check_values = check_values
         self.keep_names = keep_names  # For a program whose variables may be gone at the end.
         self._simulate = simulate

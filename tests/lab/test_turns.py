@@ -32,8 +32,9 @@ class Loop:
     def forward(self, model=None):
         return ((model or self.model)(self.x) - self.y).square().mean()
 
-    def step(self, loss=None, **options):
-        self.optimizer.zero_grad()
+    def step(self, loss=None, clears=True, **options):
+        if clears:
+            self.optimizer.zero_grad()
         loss = self.forward() if loss is None else loss
         loss.backward(**options)
         self.optimizer.step()
@@ -59,6 +60,10 @@ def keeps_every_graph_whole(loop):
 def sums_the_losses(loop):
     loss = loop.step()
     loop.loss = loss + (0 if loop.loss is None else loop.loss)
+
+
+def forgets_to_clear(loop):
+    loop.step(clears=False)
 
 
 def evaluates_with_a_graph(loop):
@@ -119,7 +124,7 @@ HABITS = [
     *(nothing, keeps_the_last_loss, keeps_every_loss, keeps_every_graph_whole),
     *(evaluates_with_a_graph, piles_up_results, calls_a_teacher_with_a_graph, logs_the_loss),
     *(trains_another_model, broadcasts, checkpoints, stops_half_way),
-    *(goes_backward_twice, overwrites_an_input, cuts_the_loss, sums_the_losses),
+    *(goes_backward_twice, overwrites_an_input, cuts_the_loss, sums_the_losses, forgets_to_clear),
 ]
 
 

@@ -8,9 +8,8 @@ from tensorlab._core.reporting.backward import (
     gradient_cleared,
     node_released,
     node_run,
-    sampler,
 )
-from tensorlab._core.reporting.context import forget_calls, wishes
+from tensorlab._core.reporting.context import forget_calls, sampler, wishes
 from tensorlab._core.reporting.copies import converted, sync, transfer
 from tensorlab._core.reporting.failures import failed
 from tensorlab._core.reporting.kernels import kernel, loss_broadcast, made, viewed, write

@@ -10,10 +10,9 @@ from tensorlab._base.bus import bus
 from tensorlab._base.modes import modes
 from tensorlab._base.sites import user_site
 from tensorlab._core import probes
-from tensorlab._core.norms import NormSampler
 from tensorlab._core.notes import id_of, note_on
 from tensorlab._core.reporting import context
-from tensorlab._core.reporting.context import wishes
+from tensorlab._core.reporting.context import sampler, wishes
 from tensorlab._core.reporting.nodes import meet
 from tensorlab._core.reporting.turns import turns
 from tensorlab._core.reporting.watches import bury_nodes, watched_nodes
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
     from tensorlab._core.graph import Edge, Node
     from tensorlab._tensor import Tensor
 
-sampler = NormSampler()
+node_run = turns.node_run
 
 
 def backward_started(roots: Sequence[Tensor], edges: Sequence[Edge], create_graph: bool) -> None:
@@ -41,15 +40,10 @@ def backward_started(roots: Sequence[Tensor], edges: Sequence[Edge], create_grap
         if wishes.norms:
             collect_norms()
             sampler.start(turns.catch_up)
-    turns.pass_begins(site)
+    repeats = turns.pass_begins(site)
     nodes = tuple(edge[0]._sequence for edge in edges)
     losses = tuple(note_on(root._storage).id for root in roots)
-    bus.emit(events.BackwardStarted(nodes, losses, site, finite, create_graph))
-
-
-def node_run(node: Node, grads: Sequence[Tensor | None]) -> None:
-    """A node has run on `grads`. While it ran, it was `modes.running_node`."""
-    turns.node_run(node, sampler.norm(node._sequence, grads) if sampler.sampling else None)
+    bus.emit(events.BackwardStarted(nodes, losses, site, finite, create_graph, repeats))
 
 
 def node_released(node: Node) -> None:

@@ -8,11 +8,13 @@ from typing import Any
 
 from tensorlab._base.sites import UNKNOWN, Site
 from tensorlab._core.any_engine import Wishes
+from tensorlab._core.norms import NormSampler
 from tensorlab._core.reporting.scopes import ModuleCall
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
+        self.ident = threading.get_ident()
         self.call: ModuleCall | None = None  # The innermost.
         self.models: dict[int, weakref.ref[Any]] = {}  # Whose parameters are known, by `id`.
         self.backward: Site | None = None  # The line of the outermost backward call.
@@ -24,6 +26,7 @@ class _Thread(threading.local):
 
 
 wishes = Wishes()
+sampler = NormSampler()
 thread = _Thread()
 
 

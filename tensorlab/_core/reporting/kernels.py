@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from tensorlab._base import events
@@ -22,6 +21,7 @@ if TYPE_CHECKING:
     from tensorlab._base.spans import Span
     from tensorlab._tensor import Tensor
 
+_blank = object.__new__
 _GENERIC_FACTORIES = frozenset({"empty", "normal", "random", "uniform"})
 _UNUSUAL_OPS = _GENERIC_FACTORIES | {"fused", "to"}
 
@@ -39,16 +39,19 @@ def kernel(
     op: str, backend: Backend, args: Sequence[Any], results: Sequence[Tensor], span: Span | None
 ) -> None:
     """A primitive ran. Its node, if it gets one, comes afterwards."""
-    node = modes.running_node
+    node, thread = modes.running_node, context.thread
     if node is None:
         site, forward = user_site(3), None
     else:
-        site, forward = context.thread.backward or user_site(), node._site or UNKNOWN
-    bus.emit(Kernel(op, backend.label, site, get_ident(), span, forward))
+        site, forward = thread.backward or user_site(), node._site or UNKNOWN
+    event = _blank(Kernel)  # Its `__init__` would take longer than all of this.
+    event.op, event.device, event.site = op, backend.label, site
+    event.thread, event.span, event.forward = thread.ident, span, forward
+    bus.emit(event)
     if op in _UNUSUAL_OPS:
         op = _note_unusual(op, args, results, site)
     if not results:
-        context.thread.mutator = op, site
+        thread.mutator = op, site
     for result in results:
         storage = result._storage
         note = storage.note
@@ -62,7 +65,7 @@ def kernel(
                 probes.mark_added_axis(op, args, result)
             elif shape[-1] == shape[-2]:
                 _look_for_broadcast(op, args, result, site)
-    if node is None and context.thread.is_following:
+    if node is None and thread.is_following:
         _follow(args, results)
     if wishes.values:
         for found in probes.non_finite(op, args, results, site, forward):

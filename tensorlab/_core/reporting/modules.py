@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import weakref
-from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from tensorlab._base import events
@@ -41,7 +40,7 @@ def module_entered(module: Any) -> None:
     thread.call = call
     if outer is None or thread.has_waited:
         thread.has_waited = False
-        bus.emit(events.ModuleEntered(scopes_of(call), user_site(), get_ident()))
+        bus.emit(events.ModuleEntered(scopes_of(call), user_site(), thread.ident))
 
 
 def _meet(model: Any, known: dict[int, weakref.ref[Any]]) -> None:
@@ -60,7 +59,7 @@ def module_left(module: Any) -> None:
     if call is None or call.key != id(module):  # Listening began inside the call.
         return
     if call.outer is None:
-        event = events.ModuleLeft(scopes_of(call), get_ident())
+        event = events.ModuleLeft(scopes_of(call), thread.ident)
         if modes.grad_enabled:
             turns.offer("left", event)
         else:  # It made no node, so turns are alike however many such calls they have.

@@ -29,7 +29,7 @@ def optimizer_step_ended(optimizer: Any) -> None:
             take_role(parameter, "parameter")
             on_gpu |= parameter._storage.backend.is_gpu
             if parameter._grad is not None:
-                fed.append(id_of(parameter))
+                fed.append(parameter._id or id_of(parameter))
                 if wishes.values:
                     _check_stepped(parameter, type(optimizer).__name__)
             elif parameter._leaf is not None and parameter._leaf.requires_grad:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +27,7 @@ from tensorlab._base.events import (
     Shape,
 )
 from tensorlab._base.sites import Site
+from tensorlab._core.reporting.context import sampler
 from tensorlab._core.reporting.scopes import ModuleCall, scopes_of
 from tensorlab._core.reporting.watches import (
     announce,
@@ -38,9 +39,12 @@ from tensorlab._core.reporting.watches import (
 
 if TYPE_CHECKING:
     from tensorlab._core.graph import Node
+    from tensorlab._tensor import Tensor
 
 LONGEST_TURN = 20_000  # Happenings. A longer one is always told in full.
 _END = "end"
+_NO_MATCH: list[Hashable] = [None] * (LONGEST_TURN + 1)
+_NOTHING = Event()  # Holds the place of a pass's start, which is always told at once.
 _NO_NODE_YET = 1 << 62
 
 # A node that is held back: itself, its number, its result's device and shape, and its module.
@@ -63,6 +67,11 @@ class _Turn:
     def nodes(self) -> list[NodeMade]:
         return [event for _, event in self.told if type(event) is NodeMade]
 
+    def repeats(self, last: _Turn) -> bool:
+        """A graph that grows from turn to turn is no repeat: rules will ask who keeps it."""
+        is_plain = self.passes == 1 and not self.is_odd and self.nodes_alive <= last.nodes_alive
+        return is_plain and self.keys() == last.keys()
+
     def uses_every_call(self) -> bool:
         """If not, rules count the module calls whose graphs go unused."""
         ran = {event.node for _, event in self.told if type(event) is NodeRun}
@@ -80,11 +89,14 @@ class Turns:
         self._lock = threading.RLock()
         self._turn = _Turn()
         self._model = _Turn()  # The latest that was told in full.
-        self._expected: list[Hashable] | None = None  # The model's keys, while holding back.
+        self._is_holding = False
+        self._expected = _NO_MATCH  # While holding back: the model's keys.
         self._held: list[Held] = []
         self._lingering: list[Held] = []  # Of the turn before, whose nodes may be alive yet.
         self._first_node = _NO_NODE_YET
         self._counts_saved = False
+
+    # These two run for every node, and so write `_hold` out.
 
     def node_made(
         self, key: Hashable, node: Node, device: str, shape: Shape, call: ModuleCall | None
@@ -92,59 +104,70 @@ class Turns:
         number = node._sequence
         if number < self._first_node:
             self._first_node = number
-        if self._expected is not None and self._hold(
-            key, (weakref.ref(node), number, device, shape, call)
-        ):
-            if self._counts_saved and (saved := saved_by(node)):
-                self._tell_saved(node, NodeSaved(number, saved))
-            return
+        if self._is_holding:
+            with self._lock:
+                if self._expected[len(self._held)] == key:
+                    self._held.append((weakref.ref(node), number, device, shape, call))
+                    if self._counts_saved and (saved := saved_by(node)):
+                        announce(node, NodeSaved(number, saved))
+                    return
+            self.catch_up()
         event = describe(node, device, shape, scopes_of(call))
         announce(node, event)
         self._keep(key, event)
 
-    def node_run(self, node: Node, norm: float | None) -> None:
+    def node_run(self, node: Node, grads: Sequence[Tensor | None]) -> None:
+        """A node has run on `grads`. While it ran, it was `modes.running_node`."""
         number = node._sequence
         key = number - self._first_node
         if key < 0:  # It outlives turns, as only a leaf should.
             key = -number
             if node._edges:
                 self.spoil()
-        if self._expected is None or not self._hold(key, number):
-            event = NodeRun(number, norm)
-            bus.emit(event)
-            self._keep(key, event)
+        if self._is_holding:
+            with self._lock:
+                if self._expected[len(self._held)] == key:
+                    self._held.append(number)
+                    return
+            self.catch_up()
+        event = NodeRun(number, sampler.norm(number, grads) if sampler.sampling else None)
+        bus.emit(event)
+        self._keep(key, event)
 
     def offer(self, key: Hashable, event: Event) -> None:
         """Send an event that must keep its place among those about nodes."""
-        if self._expected is None or not self._hold(key, event):
+        if not self._hold(key, event):
             bus.emit(event)
             self._keep(key, event)
 
-    def pass_begins(self, site: Site) -> None:
+    def pass_begins(self, site: Site) -> bool:
+        """Say if the turn has been held back so far."""
         with self._lock:
             self._turn.passes += 1
             if self._turn.passes > 1:  # One inside another, or on two threads.
                 self.spoil()
             if self._tell_lingering():  # What keeps them alive may be a node of this turn.
                 self.catch_up()
-            if self._expected is None or not self._hold(("backward", site), _NOTHING):
-                self._keep(("backward", site), _NOTHING)
+            if self._hold(("backward", site), _NOTHING):
+                return True
+            self._keep(("backward", site), _NOTHING)
+            return False
 
     def pass_ends(self) -> bool:
         """End the turn, and say if it was held back to the last."""
         with self._lock:
-            if self._expected is not None and self._expected[len(self._held)] is _END:
+            if self._expected[len(self._held)] is _END:
+                fresh = _Turn()
                 self._lingering, self._held = self._held, []
-                self._turn, self._first_node = _Turn(), _NO_NODE_YET
+                self._turn, self._first_node = fresh, _NO_NODE_YET
                 return True
             self.catch_up()
             turn, model = self._turn, self._model
             self._turn, self._model, self._first_node = _Turn(), turn, _NO_NODE_YET
             turn.nodes_alive = len(watched_nodes)
-            is_alike = turn.passes == 1 and not turn.is_odd and turn.keys() == model.keys()
-            if is_alike and turn.nodes_alive <= model.nodes_alive and turn.uses_every_call():
+            if turn.repeats(model) and turn.uses_every_call():
                 self._counts_saved = any(event.device != "cpu" for event in turn.nodes())
-                self._expected = [*turn.keys(), _END]
+                self._expected, self._is_holding = [*turn.keys(), _END], True
             return False
 
     def start_afresh(self) -> None:
@@ -161,10 +184,9 @@ class Turns:
     def catch_up(self) -> None:
         """Tell all that was held back. The rest of the turn is told as it happens."""
         with self._lock:
-            if self._expected is None:
+            if not self._is_holding:
                 return
-            # Nothing matches this, so a catch-up that a Ctrl-C cuts short is taken up again.
-            self._expected = _NEVER
+            self._expected = _NO_MATCH  # After a Ctrl-C in here, the next happening resumes it.
             bury_nodes()
             self._tell_lingering()
             turn, model, held = self._turn, self._model, self._held
@@ -175,16 +197,15 @@ class Turns:
             for each in held:
                 if type(each) is tuple and each[1] not in watched_nodes:
                     bus.emit(NodeDied(each[1]))
-            self._expected, self._held = None, []
+            self._is_holding, self._held = False, []
 
-    def _hold(self, key: Hashable, happening: Held) -> bool:
+    def _hold(self, key: Hashable, event: Event) -> bool:
         with self._lock:
-            expected, held = self._expected, self._held
-            if expected is not None and expected is not _NEVER and expected[len(held)] == key:
-                held.append(happening)
+            if self._expected[len(self._held)] == key:
+                self._held.append(event)
                 return True
-            self.catch_up()
-            return False
+        self.catch_up()
+        return False
 
     def _keep(self, key: Hashable, event: Event) -> None:
         turn = self._turn
@@ -192,11 +213,6 @@ class Turns:
             turn.told.append((key, event))
         else:
             turn.is_odd = True
-
-    def _tell_saved(self, node: Node, event: NodeSaved) -> None:
-        with self._lock:
-            if event.node not in watched_nodes:  # Or a reader has caught up meanwhile.
-                announce(node, event)
 
     def _tell_lingering(self) -> bool:
         """Say if any node of the turn before is still alive."""
@@ -211,10 +227,6 @@ class Turns:
             if number in ran:
                 bus.emit(NodeRun(number))
         return bool(alive)
-
-
-_NEVER: list[Hashable] = []
-_NOTHING = Event()
 
 
 def _tell(held: Held, twin: Any, successors: dict[Saved, Saved]) -> Event:

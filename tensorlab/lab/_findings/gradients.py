@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from tensorlab._base.events import (
+    BackwardEnded,
     Failed,
     GradientAccumulated,
     GradientCleared,
@@ -82,7 +83,11 @@ class Starved(Rule):
 
     @on(GradientAccumulated)
     def accumulated(self, event: GradientAccumulated) -> None:
-        self._accumulated.put(event.leaf, None)
+        self._accumulated[event.leaf] = None
+
+    @on(BackwardEnded)
+    def ended(self, event: BackwardEnded) -> None:
+        self._accumulated.trim()
 
     @on(StepEnded)
     def step(self, event: StepEnded) -> None:
@@ -206,7 +211,11 @@ class Abandoned(Rule):
 
     @on(GradientAccumulated)
     def accumulated(self, event: GradientAccumulated) -> None:
-        self._reached_in.put(event.leaf, self.state.graph.passes + 1)
+        self._reached_in[event.leaf] = self.state.graph.passes + 1
+
+    @on(BackwardEnded)
+    def ended(self, event: BackwardEnded) -> None:
+        self._reached_in.trim()
 
     @on(StepEnded)
     def step(self, event: StepEnded) -> None:
@@ -241,12 +250,15 @@ class MissingZeroGrad(Rule):
 
     @on(GradientAccumulated)
     def accumulated(self, event: GradientAccumulated) -> None:
-        self._leaf_of.put(event.storage, event.leaf)
-        running = self.state.graph.running
+        self._leaf_of[event.storage] = event.leaf
         if event.fresh:
             self._used.pop(event.leaf, None)
-        elif event.leaf in self._used and running is not None:
+        elif event.leaf in self._used and (running := self.state.graph.running):
             self._used[event.leaf] = self._used[event.leaf] or running.site
+
+    @on(BackwardEnded)
+    def ended(self, event: BackwardEnded) -> None:
+        self._leaf_of.trim()
 
     @on(GradientCleared)
     def cleared(self, event: GradientCleared) -> None:
@@ -264,8 +276,8 @@ class MissingZeroGrad(Rule):
     @on(StepEnded)
     def step(self, event: StepEnded) -> None:
         piled = {leaf: site for leaf in event.with_gradient if (site := self._used.get(leaf))}
-        for leaf in event.with_gradient:
-            self._used.put(leaf, None)
+        self._used.trim()
+        self._used.update(dict.fromkeys(event.with_gradient))
         for site in set(piled.values()):
             if not self.repeat("missing-zero-grad", site):
                 tensors = self.names().tensors

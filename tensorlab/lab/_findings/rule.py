@@ -49,10 +49,15 @@ class Recent(dict[K, V]):
 
     def put(self, key: K, value: V) -> V:
         if len(self) >= self._most:
-            for old in list(self)[: self._most // 2]:
-                del self[old]
+            self.trim()
         self[key] = value
         return value
+
+    def trim(self) -> None:
+        """For a rule that stores many keys at a time, and so spares itself a `put` for each."""
+        if len(self) >= self._most:
+            for old in list(self)[: len(self) - self._most // 2]:
+                del self[old]
 
 
 class Rule:
