@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -66,10 +66,14 @@ def _watch(item: pytest.Item) -> Watch:
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_fixture_setup(request: pytest.FixtureRequest) -> None:
+def pytest_fixture_setup(fixturedef: pytest.FixtureDef[Any], request: Any) -> None:
     """Fresh GPUs come after the fixtures that tests share, and before the test's own."""
     if request.scope == "function" and _is_watched(request.node):
-        _watch(request.node)
+        try:
+            _watch(request.node)
+        except BaseException as error:  # Unless it is the fixture's result, the next test breaks.
+            fixturedef.cached_result = None, fixturedef.cache_key(request), (error, None)
+            raise
 
 
 @pytest.hookimpl(trylast=True)

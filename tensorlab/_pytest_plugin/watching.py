@@ -7,6 +7,7 @@ import dataclasses
 import difflib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from types import ModuleType
 from typing import Any
 
 import pytest
@@ -39,6 +40,8 @@ class Watch:
         self._undo = ExitStack()
         try:
             keywords = _keywords(item)
+            if not (keywords.get("engine") or self._options.tensorlab_engine):
+                _warn_if_on_pytorch(item)
             engine = keywords.pop("engine", None) or Watcher.default_engine
             simulate = keywords.pop("simulate", None)
             self._budget = Budget(**keywords)
@@ -50,7 +53,7 @@ class Watch:
             )
             if simulate is not None:
                 self._undo.enter_context(self._watcher.source.simulate(simulate))
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, ImportError) as error:
             raise pytest.fail.Exception(f"@pytest.mark.tensorlab: {error}", pytrace=False) from None
         self.run = Run(self._watcher)
 
@@ -84,6 +87,15 @@ class Watch:
 
     def close(self) -> None:
         self._undo.close()
+
+
+def _warn_if_on_pytorch(item: pytest.Item) -> None:
+    """A budget that watches the wrong engine sees nothing, and passes."""
+    names = vars(item.module).values() if hasattr(item, "module") else ()
+    packages = {each.__name__.partition(".")[0] for each in names if type(each) is ModuleType}
+    if "torch" in packages and "tensorlab" not in packages:
+        advice = 'give the marker engine="torch", or pass --tensorlab-engine torch'
+        item.warn(pytest.PytestWarning(f"This test uses PyTorch, which is not watched; {advice}"))
 
 
 def _keywords(item: pytest.Item) -> dict[str, Any]:

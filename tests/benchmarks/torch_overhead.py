@@ -1,14 +1,14 @@
 """How much the lab slows one training step of a small GPT on real PyTorch.
 
-Run `python -m tests.benchmarks.torch_overhead`. The tools take turns, on one thread, and the
-figures are medians of CPU time. The second adds a share of the time that the tool takes to close,
-which is when the profiler puts its events together.
+Run `python -m tests.benchmarks.torch_overhead`. Each tool's steps are timed right after plain ones,
+and a figure is the median of those ratios. The second adds a share of the time that the tool takes
+to close, which is when the profiler puts its events together.
 """
 
 import argparse
 from contextlib import nullcontext
 from statistics import median
-from time import process_time
+from time import perf_counter
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -26,7 +26,6 @@ class Idle(TorchDispatchMode):
 
 
 TOOLS = {
-    "nothing": nullcontext,
     "an idle dispatch mode": Idle,
     "watching": lambda: lab.record("torch"),
     "torch.profiler": lambda: torch.profiler.profile(
@@ -40,32 +39,35 @@ TOOLS = {
 def seconds_of(tool, workload):
     """Those of a step, without and with its share of closing."""
     times = []
-    with TOOLS[tool]():
+    with TOOLS.get(tool, nullcontext)():
         with torch.device("cuda") if "simulating" in tool else nullcontext():
             step = workload(torch, 1)
         for _ in range(STEPS):
-            started = process_time()
+            started = perf_counter()
             step()
-            times.append(process_time() - started)
-        started = process_time()
+            times.append(perf_counter() - started)
+        started = perf_counter()
     typical = median(times[1:])
-    return typical, typical + (process_time() - started) / STEPS
+    return typical, typical + (perf_counter() - started) / STEPS
+
+
+def compare(workload, rounds, tools=TOOLS):
+    for tool in tools:
+        pairs = [(seconds_of("", workload)[0], seconds_of(tool, workload)) for _ in range(rounds)]
+        alone, closed = (median(taken[at] / plain for plain, taken in pairs) for at in (0, 1))
+        plain = median(plain for plain, _ in pairs)
+        print(f"{tool:24} {alone:5.2f}x {closed:5.2f}x of {plain * 1000:5.1f} ms")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", nargs="?", default="gpt", choices=WORKLOADS)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--threads", type=int, default=1, help="0 leaves PyTorch's default")
     options = parser.parse_args()
-    torch.set_num_threads(1)
-    rounds = [
-        {tool: seconds_of(tool, WORKLOADS[options.workload]) for tool in TOOLS}
-        for _ in range(options.rounds)
-    ]
-    plain = median(each["nothing"][0] for each in rounds)
-    for tool in TOOLS:
-        alone, closed = (median(each[tool][at] for each in rounds) for at in (0, 1))
-        print(f"{tool:24} {alone * 1000:7.1f} ms {alone / plain:5.2f}x {closed / plain:5.2f}x")
+    if options.threads:
+        torch.set_num_threads(options.threads)
+    compare(WORKLOADS[options.workload], options.rounds)
 
 
 if __name__ == "__main__":

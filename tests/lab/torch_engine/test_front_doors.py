@@ -28,6 +28,19 @@ import pytest, torch
 def test_budget(size):
     torch.ones(size, device="cuda:1")
 """
+MISTAKEN = """
+import pytest, torch
+
+@pytest.mark.tensorlab(max_memory="1MiB")
+def test_with_no_engine():
+    torch.ones(1)
+
+@pytest.mark.tensorlab(engine="torch", simulate="no such card")
+@pytest.mark.parametrize("size", [1, 2])
+def test_with_a_bad_card(size):
+    torch.ones(size)
+"""
+PLUGIN = "-p", "no:tensorlab", "-p", "tensorlab._pytest_plugin"
 
 
 def python(*arguments):
@@ -50,6 +63,13 @@ def test_a_script(command, tmp_path):
 @pytest.mark.full
 def test_a_suite_with_a_memory_budget(tmp_path):
     (suite := tmp_path / "test_suite.py").write_text(SUITE)
-    plugin = "-p", "no:tensorlab", "-p", "tensorlab._pytest_plugin"
-    done = python("pytest", *plugin, "--tensorlab-engine=torch", "--tensorlab-simulate=2", suite)
+    done = python("pytest", *PLUGIN, "--tensorlab-engine=torch", "--tensorlab-simulate=2", suite)
     assert "1 failed, 1 passed" in done.stdout, done.stdout + done.stderr
+
+
+@pytest.mark.full
+def test_mistaken_markers_are_explained(tmp_path):
+    (suite := tmp_path / "test_suite.py").write_text(MISTAKEN)
+    said = python("pytest", *PLUGIN, suite).stdout
+    assert "uses PyTorch, which is not watched" in said and "2 errors" in said
+    assert "AssertionError" not in said

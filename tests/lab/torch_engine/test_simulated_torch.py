@@ -322,6 +322,16 @@ def test_a_custom_backward_may_name_devices():
     assert (on(x.grad), x.grad.tolist()) == ("cpu", [3, 3])
 
 
+def test_a_hook_may_name_devices():
+    def pack(saved):
+        return saved * torch.full((), 2.0, device=saved.device)
+
+    x = torch.zeros(2, device="cuda:1", requires_grad=True)
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda saved: saved):
+        x.exp().sum().backward()
+    assert x.grad.tolist() == [2, 2]
+
+
 def test_data_parallel_trains_as_one_gpu_does():
     model, x = nn.Linear(3, 2), torch.randn(6, 3)
     parallel = nn.DataParallel(copy.deepcopy(model).cuda())

@@ -1,9 +1,13 @@
 """Watching PyTorch changes nothing, leaves nothing behind, and agrees with our own engine."""
 
+import gc
+import itertools
+import os
 import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 import torch
@@ -12,6 +16,8 @@ import tensorlab
 from tensorlab import lab
 from tensorlab.lab.sources import source_named
 from tensorlab.lab.sources._torch.version import check_pytorch
+
+ENGINE = os.path.dirname(check_pytorch.__code__.co_filename)
 
 
 def classifier(library, device, x, *layers):
@@ -127,6 +133,43 @@ def test_leaving_restores_pytorch_in_any_order():
     assert survivor.cpu().tolist() == [2, 2]
     with source.simulate(2), pytest.raises(RuntimeError, match="no longer in force"):
         survivor + 1
+
+
+@pytest.mark.parametrize("stride", [37, pytest.param(1, marks=pytest.mark.full)])
+def test_a_ctrl_c_at_any_call_leaves_the_lab_right(stride):
+    def step():
+        layer(torch.ones(2, device="cuda")).norm().backward()
+
+    def interrupt(frame, event, _):
+        nonlocal calls
+        calls += event == "call" and frame.f_code.co_filename.startswith(ENGINE)
+        if calls == moment:
+            raise KeyboardInterrupt
+
+    before = everything_patched()
+    with lab.record("torch", 1) as run:
+        layer = torch.nn.Linear(2, 2).cuda()
+        for moment in itertools.count(1, stride):
+            calls = 0
+            with suppress(KeyboardInterrupt):
+                sys.setprofile(interrupt)
+                step()
+                sys.setprofile(None)
+            if calls < moment:
+                break
+        line = sys._getframe().f_lineno + 1
+        torch.ones(1, device="cuda").tolist()
+        gc.collect()
+        assert torch.cuda.memory_allocated() == 4 * 512  # Two parameters and their gradients.
+    assert moment > 100 and everything_patched() == before
+    assert ("tolist", line) in [(row["op"], row["line"]) for row in run.summary()["syncs"]]
+
+
+def test_a_function_mode_that_pytorch_has_dropped_is_put_back():
+    with lab.record("torch", 1) as run:
+        torch._C._pop_torch_function_stack()
+        run.summary()
+        assert torch.tensor([1.0], device="cuda").is_cuda
 
 
 def test_a_thread_older_than_the_simulation_is_told():

@@ -20,6 +20,8 @@ from tensorlab.lab.sources._torch.placement import CPU, disguised, pin, shown, u
 from tensorlab.lab.sources._torch.state import as_asked, keys_named, process, unwatched
 from tensorlab.lab.sources._torch.storages import held_by, stand_in_for
 
+__tracebackhide__ = True  # Users' errors pass through here; pytest leaves these frames out.
+
 _CPU_AUTOCAST = keys_named("AutocastCPU")
 _SPARSE_KINDS = ("coo", "csr", "csc", "bsr", "bsc", "compressed")
 Keywords = dict[str, Any]
@@ -58,10 +60,20 @@ class Calls(TorchFunctionMode):
         """Stay on for the calls that one of PyTorch's Python functions makes."""
         outer, _entered.function = _entered.function, func
         try:
-            with self:
-                return redispatch_function(func, types, args, kwargs)
+            return self.around(redispatch_function, func, types, args, kwargs)
         finally:
             _entered.function = outer
+
+    def around(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Like `with self`, whose exit a Ctrl-C could cut short."""
+        try:
+            torch._C._push_on_torch_function_stack(self)
+            return call(*args, **kwargs)
+        finally:
+            try:  # noqa: SIM105
+                torch._C._pop_torch_function_stack()
+            except RuntimeError:  # A Ctrl-C came while PyTorch had it off.
+                pass
 
 
 def _can_be_entered(func: Any, types: Any) -> bool:

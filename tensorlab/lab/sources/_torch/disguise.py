@@ -59,8 +59,7 @@ def _storage_clone(storage: UntypedStorage) -> UntypedStorage:
 def _storage_resize(storage: UntypedStorage, nbytes: int) -> UntypedStorage:
     if (held := stand_in_on(storage)) is None:
         return torch._C.StorageBase.resize_(storage, nbytes)
-    with unseen():
-        resize_storage(storage, held, nbytes)
+    unseen(resize_storage)(storage, held, nbytes)
     return storage
 
 

@@ -21,6 +21,8 @@ from tensorlab.lab.sources._torch.operators import Operator, operators, passed_o
 from tensorlab.lab.sources._torch.placement import unmask
 from tensorlab.lab.sources._torch.state import KEY, KEY_NAME, listeners, process, thread
 
+__tracebackhide__ = True  # Users' errors pass through here; pytest leaves these frames out.
+
 _HAS_CUDA = torch.backends.cuda.is_built()
 
 _exclude = torch._C._dispatch_tls_set_dispatch_key_excluded

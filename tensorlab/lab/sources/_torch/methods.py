@@ -22,6 +22,8 @@ from tensorlab.lab.sources._torch.state import (
 )
 from tensorlab.lab.sources._torch.storages import Held, held_by, stand_in_for
 
+__tracebackhide__ = True  # Users' errors pass through here; pytest leaves these frames out.
+
 _Base: Any = torch._C.TensorBase
 _data = vars(_Base)["data"]
 _repr = Tensor.__repr__
@@ -157,8 +159,7 @@ def _tensor_str(self: Tensor, indent: int) -> str:
     """PyTorch formats with ops that the simulation does not see."""
     if (held := _stand_in(self)) is None:
         return _format_elements(self, indent)
-    with unseen():
-        return _format_elements(twin(self, held), indent)
+    return unseen(lambda: _format_elements(twin(self, held), indent))()
 
 
 def install(patches: Patches) -> None:

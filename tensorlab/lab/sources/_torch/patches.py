@@ -5,32 +5,28 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import update_wrapper
-from types import MethodType
+from functools import partial, update_wrapper
 from typing import Any
 
+import torch
 
-class _StandIn:
+# It binds any callable, and in C: PyTorch would lose a Ctrl-C that came as it looked a method up.
+_instancemethod: Any = type(vars(torch._C.DispatchKeySet)["has"])
+
+
+class _StandIn(partial[Any]):
     """A method that is equal to the one that it replaces.
 
     A tensor subclass is handed whatever is on `Tensor` now, and looks it up in older tables.
     """
 
-    def __init__(self, method: Callable[..., Any], original: Any) -> None:
-        self._method, self._original = method, original
-        update_wrapper(self, original)
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return self if instance is None else MethodType(self._method, instance)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._method(*args, **kwargs)
+    __wrapped__: Any
 
     def __eq__(self, other: object) -> bool:
-        return other is self or other is self._original
+        return other is self or other is self.__wrapped__
 
     def __hash__(self) -> int:
-        return hash(self._original)
+        return hash(self.__wrapped__)
 
 
 class Patches(ExitStack):
@@ -42,7 +38,8 @@ class Patches(ExitStack):
         setattr(owner, name, value)
 
     def set_method(self, owner: type, name: str, method: Callable[..., Any]) -> None:
-        self.set(owner, name, _StandIn(method, getattr(owner, name)))
+        stand_in = update_wrapper(_StandIn(method), getattr(owner, name))
+        self.set(owner, name, _instancemethod(stand_in))
 
 
 class Layer:

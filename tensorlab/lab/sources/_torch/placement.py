@@ -51,8 +51,9 @@ def shown(where: torch.device) -> torch.device:
 
 
 def card_at(where: torch.device) -> Any:
-    """The simulated card behind a disguised device, or None."""
-    return registry.gpu_at(_SHOWN[where].index) if where in _SHOWN else None
+    """The simulated card behind a device, or None. Hooks and TorchScript give it undisguised."""
+    where = shown(where)
+    return registry.gpu_at(where.index) if where.type == "cuda" else None
 
 
 def unmask(error: BaseException) -> None:

@@ -34,20 +34,20 @@ def readable(tensor: Tensor) -> Tensor | None:
     return torch.ops.aten.alias(tensor) if is_plain and not tensor.is_quantized else None
 
 
+@unseen
 def raw_bytes(tensor: Tensor) -> Any:
-    with unseen():
-        flat = tensor.resolve_conj().reshape(-1).clone(memory_format=torch.contiguous_format)
-        return torch._C.TensorBase.numpy(flat.view(torch.uint8))
+    flat = tensor.resolve_conj().reshape(-1).clone(memory_format=torch.contiguous_format)
+    return torch._C.TensorBase.numpy(flat.view(torch.uint8))
 
 
+@unseen
 def worst_value(tensor: Tensor) -> Literal["NaN", "inf"] | None:
-    with unseen():
-        if tensor.dtype not in _CHECKED:
-            return None
-        values = readable(tensor)
-        if values is None or values.sum().isfinite() or values.isfinite().all():
-            return None
-        return "NaN" if values.isnan().any() else "inf"
+    if tensor.dtype not in _CHECKED:
+        return None
+    values = readable(tensor)
+    if values is None or values.sum().isfinite() or values.isfinite().all():
+        return None
+    return "NaN" if values.isnan().any() else "inf"
 
 
 def squared_norm(tensor: Tensor) -> Tensor | None:

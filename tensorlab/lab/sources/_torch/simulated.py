@@ -30,6 +30,8 @@ from tensorlab.lab.sources._torch.placement import (
 from tensorlab.lab.sources._torch.state import keys_named, listeners, process, thread
 from tensorlab.lab.sources._torch.storages import Held, held_by, stand_in_for
 
+__tracebackhide__ = True  # Users' errors pass through here; pytest leaves these frames out.
+
 _COPIES = ("_to_copy", "copy_")
 _HOST_RESULTS = {"_pack_padded_sequence": (1,), "_scaled_dot_product_efficient_attention": (2, 3)}
 _ABOVE_KERNELS = keys_named(
@@ -148,7 +150,7 @@ class _Call:
             book(gpu, nbytes)  # To run out before the host tries.
         args = [self._twin(arg) for arg in self.args]
         kwargs = {name: self._twin(value) for name, value in self.kwargs.items()}
-        if where is not None and where.type == "cpu":
+        if where is not None and where.type in ("cpu", "cuda"):
             kwargs["device"] = META if self.hollow else CPU
         if self.hollow:
             return self._outline(args, kwargs)

@@ -23,6 +23,7 @@ from tensorlab.lab.sources import _native
 from tensorlab.lab.sources._interface import Card, Source
 from tensorlab.lab.sources._torch import (
     autocast,
+    backward,
     compiler,
     cuda_api,
     disguise,
@@ -95,7 +96,7 @@ class PyTorch(Source):
             undo.enter_context(_HOOKS.held())
             undo.enter_context(threads.dispatching())
             undo.enter_context(wishes.made(check_values, sample_norms))
-            graph.sampler.not_before = 0.0
+            backward.sampler.not_before = 0.0
             for channel, subscriber in ((listeners, listener), (bus, from_the_cards)):
                 channel.subscribe(subscriber)
                 undo.callback(channel.unsubscribe, subscriber)
@@ -126,9 +127,10 @@ class PyTorch(Source):
     def flush(self) -> None:
         with torch._C.DisableTorchFunction():
             graph.settle()
-            graph.sampler.collect()
+            backward.sampler.collect()
         real_gpus.ledger.collect()
         if process.simulating:
+            threads.mend()
             _native.SOURCE.flush()
 
     def settle(self) -> None:
@@ -168,12 +170,12 @@ class PyTorch(Source):
     def cut_of(self, tensor: Any) -> tuple[str, Site] | None:
         return facts[id(tensor)].cut if id(tensor) in facts else None
 
+    @unseen
     def values_of(self, tensor: Any) -> Any:
-        with unseen():
-            if (values := probes.readable(tensor)) is None:
-                return None
-            wide = torch.complex128 if values.is_complex() else torch.float64
-            return torch._C.TensorBase.numpy(values.to("cpu", wide, copy=True), force=True)
+        if (values := probes.readable(tensor)) is None:
+            return None
+        wide = torch.complex128 if values.is_complex() else torch.float64
+        return torch._C.TensorBase.numpy(values.to("cpu", wide, copy=True), force=True)
 
     @contextmanager
     def shapes_only(self, read: Callable[[events.Shape, str], Any]) -> Iterator[None]:

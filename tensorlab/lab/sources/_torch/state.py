@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import operator
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import reduce
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import reduce, wraps
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 
@@ -15,6 +15,11 @@ from tensorlab._base.bus import Bus
 from tensorlab._base.events import Scope, Shape
 from tensorlab._base.sites import Site
 from tensorlab._core.any_engine import Wishes
+
+__tracebackhide__ = True  # Users' errors pass through here; pytest leaves these frames out.
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 KEY_NAME = "Fake"  # The dispatch key that `dispatch` takes. PyTorch registers nothing for it.
 KEY = torch._C._parse_dispatch_key(KEY_NAME)
@@ -32,6 +37,7 @@ class Process:
     def __init__(self) -> None:
         self.simulating = False
         self.used_gpus = self.forked_after_use = False
+        self.passes: dict[Any, None] = {}  # The backward passes under way, oldest first.
         self.read_hollow: Callable[[Shape, str], Any] | None = None  # Set under a plan.
 
 
@@ -69,14 +75,21 @@ def unwatched() -> AbstractContextManager[Any]:
     return torch._C._ExcludeDispatchKeyGuard(_KEYS)
 
 
-@contextmanager
-def unseen() -> Iterator[None]:
-    """A block whose ops reach neither the lab, nor a mode, nor the graph."""
-    with (
-        unwatched(),
-        torch._C.DisableTorchFunction(),
-        torch._C._DisableTorchDispatch(),
-        torch._C._DisableAutocast(),
-        torch._C._AutoDispatchBelowADInplaceOrView(),
-    ):
-        yield
+def unseen(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Its ops reach neither the lab, nor a mode, nor the graph.
+
+    A context manager in Python would leave them so if a Ctrl-C came as it was entered.
+    """
+
+    @wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        with (
+            unwatched(),
+            torch._C.DisableTorchFunction(),
+            torch._C._DisableTorchDispatch(),
+            torch._C._DisableAutocast(),
+            torch._C._AutoDispatchBelowADInplaceOrView(),
+        ):
+            return function(*args, **kwargs)
+
+    return call

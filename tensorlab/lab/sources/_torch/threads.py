@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
+from torch.overrides import _get_current_function_mode_stack
 
 from tensorlab._base.sites import Site, user_site
 from tensorlab.lab.sources._torch import autocast, dispatch
 from tensorlab.lab.sources._torch.calls import Calls
 from tensorlab.lab.sources._torch.patches import Patches
 from tensorlab.lab.sources._torch.state import process, thread
+
+__tracebackhide__ = True  # Users' errors pass through here; pytest leaves these frames out.
 
 
 class _Holds(threading.local):
@@ -52,18 +56,25 @@ def translating() -> Iterator[None]:
         _holds.calls -= 1
         if not _holds.calls:
             _include(autocast.KEY, False)
-            _take_out(_calls)
+            _take_out_calls()
 
 
-def _take_out(mode: Any) -> None:
-    """Function modes that were entered later stay, in their order."""
-    stack = torch.overrides._get_current_function_mode_stack()
-    if mode in stack:
-        above = stack[stack.index(mode) + 1 :]
-        for _ in range(len(above) + 1):
-            torch._C._pop_torch_function_stack()
-        for each in above:
-            torch._C._push_on_torch_function_stack(each)
+def _take_out_calls() -> None:
+    """Other function modes stay, in their order."""
+    stack = _get_current_function_mode_stack()
+    for _ in stack:
+        torch._C._pop_torch_function_stack()
+    for mode in stack:
+        if mode is not _calls:
+            torch._C._push_on_torch_function_stack(mode)
+
+
+def mend() -> None:
+    """PyTorch takes a function mode off around each call to it, and a Ctrl-C can leave it off."""
+    if _holds.calls and _calls not in _get_current_function_mode_stack():
+        codes = (frame.f_code for frame, _ in traceback.walk_stack(None))
+        if Calls.__torch_function__.__code__ not in codes:
+            torch._C._push_on_torch_function_stack(_calls)
 
 
 def check_thread() -> None:
@@ -74,14 +85,11 @@ def check_thread() -> None:
         )
 
 
-@contextmanager
-def translating_backward() -> Iterator[None]:
+def translate_backward(run: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """A function mode is off during a call that it handles, and custom gradients run in one."""
-    if not process.simulating or _calls in torch.overrides._get_current_function_mode_stack():
-        yield
-    else:
-        with _calls:
-            yield
+    if not process.simulating or _calls in _get_current_function_mode_stack():
+        return run(*args, **kwargs)
+    return _calls.around(run, *args, **kwargs)
 
 
 def install(patches: Patches) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from threading import get_ident
 from time import perf_counter
 from typing import Any
@@ -18,12 +19,14 @@ from tensorlab._base.sites import user_site
 from tensorlab._base.spans import Span
 from tensorlab._core.notes import next_id
 from tensorlab._core.roles import parts_of, survey
-from tensorlab.lab.sources._torch import graph, real_gpus, reports, threads
+from tensorlab.lab.sources._torch import backward, graph, real_gpus, reports, threads
 from tensorlab.lab.sources._torch.operators import tensors_in
 from tensorlab.lab.sources._torch.patches import Patches
 from tensorlab.lab.sources._torch.placement import shown
 from tensorlab.lab.sources._torch.state import listeners, thread
 from tensorlab.lab.sources._torch.storages import facts_on, held_by, operand_of, take_role
+
+__tracebackhide__ = True  # Users' errors pass through here; pytest leaves these frames out.
 
 _call_module = torch.nn.Module._call_impl
 _convert_module = torch.nn.Module._apply
@@ -85,22 +88,12 @@ class _Engine:
         return getattr(self._engine, name)
 
     def run_backward(self, roots: Any, *args: Any, **kwargs: Any) -> Any:
+        run = partial(threads.translate_backward, self._engine.run_backward, roots, *args, **kwargs)
         if not listeners.active:
-            return self._run(roots, *args, **kwargs)
-        watched = graph.Pass(args[1] if len(args) > 1 else kwargs["keep_graph"])
-        try:
-            with torch._C.DisableTorchFunction():
-                watched.begin(roots, args[2] if len(args) > 2 else kwargs["create_graph"])
-            return self._run(roots, *args, **kwargs)
-        except RuntimeError as error:
-            watched.explain(error)
-            raise
-        finally:
-            watched.end()
-
-    def _run(self, *args: Any, **kwargs: Any) -> Any:
-        with threads.translating_backward():
-            return self._engine.run_backward(*args, **kwargs)
+            return run()
+        keeps = args[1] if len(args) > 1 else kwargs["keep_graph"]
+        creates = args[2] if len(args) > 2 else kwargs["create_graph"]
+        return backward.Pass(keeps).watch(run, roots, creates)
 
 
 def _id_of(optimizer: Any) -> int:
