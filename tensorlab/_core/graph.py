@@ -45,6 +45,7 @@ class Node:
 
     _site: Any = None  # For a listener to fill in: the forward line.
     _forward_stack: Any = None  # Kept under `detect_anomaly`.
+    _streams: Any = None  # `modes.streams` when it was made, unless that was empty.
 
     def __init__(self, edges: Sequence[Edge | None]) -> None:
         self._edges = edges
@@ -125,7 +126,9 @@ class Leaf:
 
 
 def announce(node: Node, results: Sequence[Tensor]) -> None:
-    """Tell those who watch that a node has joined the graph."""
+    """Note what a node was made under, and tell those who watch that it has joined the graph."""
+    if modes.streams:
+        node._streams = dict(modes.streams)
     if modes.keeps_stacks:
         node._forward_stack = traceback.extract_stack()
     if bus.active:

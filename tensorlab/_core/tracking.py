@@ -243,5 +243,5 @@ def track(op: type[Primitive], args: Sequence[Any], results: Sequence[Tensor]) -
                 attach(results[index], node, index)
     elif inexact:
         attach(first, node)
-    if bus.active or modes.keeps_stacks:
+    if bus.active or modes.keeps_stacks or modes.streams:
         announce(node, results)

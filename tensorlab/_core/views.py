@@ -12,7 +12,16 @@ from tensorlab._base.dtypes import dtype
 from tensorlab._base.modes import modes
 from tensorlab._base.shapes import Shape
 from tensorlab._core import reporting
-from tensorlab._core.graph import edge_of, is_training_leaf, needs_grad, replace_history
+from tensorlab._core.graph import (
+    Edge,
+    Gradients,
+    Node,
+    attach,
+    edge_of,
+    is_training_leaf,
+    needs_grad,
+    replace_history,
+)
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.primitive import Primitive
 from tensorlab._core.tensor_base import (
@@ -55,6 +64,16 @@ class Returned(ViewPrimitive):
     """Marks a custom function's output that shares an input's memory. It cannot be replayed."""
 
 
+class _Overwritten(Node):
+    """The history of such an output, or of a view of one, after a write to its memory."""
+
+    def _run(self, grads: Gradients, edges: Sequence[Edge | None]) -> Gradients:
+        raise RuntimeError(
+            "The output of a custom Function, or of a module with a full backward hook, is a view "
+            "of its input, and that has been modified inplace. Clone one of them before the write."
+        )
+
+
 Step = tuple[type[ViewPrimitive], Sequence[Any], int | None]  # The last: which of its results.
 
 
@@ -81,6 +100,11 @@ class View:
         base = self._base
         return base if base._view is None or base._leaf is not None else base._view.base
 
+    @property
+    def passes_function(self) -> bool:
+        """Whether one of the steps is a custom function's, so that they cannot be replayed."""
+        return not self.follows_base and any(step[0] is Returned for step in self.steps())
+
     def steps(self) -> list[Step]:
         """Every step from the base, first to last."""
         steps: list[Step] = []
@@ -101,12 +125,12 @@ class View:
     def refresh(self, view: Tensor) -> None:
         """Rebuild a view's history from its base's, after a write to their storage."""
         self.version = view._counter.version
-        if (
-            live_view(view)
-            and self.follows_base
-            and not is_training_leaf(view)
-            and needs_grad(self.base)
-        ):
+        if live_view(view) is None or is_training_leaf(view):
+            return
+        if self.passes_function:
+            if view._edge is not None:
+                attach(view, _Overwritten([view._edge]))
+        elif self.follows_base and needs_grad(self.base):
             enabled, modes.grad_enabled = modes.grad_enabled, True
             try:
                 replace_history(view, edge_of(self.replay(self.steps(), self.base)))

@@ -30,7 +30,7 @@ from tensorlab._core.operands import expect_tensor, settle_devices
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._core.tensor_base import TensorBase, alias, strides_of
 from tensorlab._core.tracking import plan_for, track
-from tensorlab._core.views import Returned, View, live_view
+from tensorlab._core.views import View, live_view
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -84,7 +84,7 @@ def check_writable(target: Tensor, op: str, recording: bool) -> None:
         raise RuntimeError(
             f"a leaf Variable that requires grad is being used in an in-place operation. {advice}"
         )
-    if view is not None and not view.follows_base and Returned in (s[0] for s in view.steps()):
+    if view is not None and view.passes_function:
         raise RuntimeError(
             "The output of a custom Function or of a full backward hook is a view of its input and "
             "is being modified inplace, which would bypass its backward. Clone it first."

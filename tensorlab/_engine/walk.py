@@ -16,6 +16,7 @@ from tensorlab._core.graph import AccumulateGrad, Edge, Gradients, Node
 from tensorlab._core.tracking import PrimitiveNode
 from tensorlab._engine import anomaly
 from tensorlab._engine.accumulate import accumulate, retain
+from tensorlab._engine.fences import fences_for, hold_forward_streams, wait_for_forward
 from tensorlab._engine.hooks import run_after, run_before, run_tensor_hooks
 from tensorlab._engine.inbox import Inbox, as_tensor, conformed
 from tensorlab._engine.on_arrays import Paths, run_on_arrays
@@ -51,7 +52,9 @@ class Walk:
         if self.targets:
             self._useful = self._leading_to(self.targets)
         outer = modes.running_node, modes.running_walk
+        fences = fences_for(start, self._inbox.waiting)
         try:
+            wait_for_forward(fences)
             modes.running_walk = self
             self._inbox.deliver(start, roots, grads)
             self._run_ready_nodes()
@@ -64,6 +67,7 @@ class Walk:
         finally:
             modes.running_node, modes.running_walk = outer
             self._inbox.clear()
+            hold_forward_streams(fences)
 
     def _run_ready_nodes(self) -> None:
         inbox, state, paths = self._inbox, modes.__dict__, self._useful

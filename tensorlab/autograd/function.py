@@ -126,32 +126,11 @@ def _among(tensor: Tensor, values: Sequence[Any]) -> bool:
     return any(tensor is value for value in values)
 
 
-class _Overwritten(Node):
-    """The history of a returned input whose memory has been written to since."""
-
-    def _run(self, grads: Gradients, edges: Sequence[Edge | None]) -> Gradients:
-        raise RuntimeError(
-            "The output of a custom Function, or of a module with a full backward hook, is a view "
-            "of its input, and that has been modified inplace. Clone one of them before the write."
-        )
-
-
-class _ReturnedView(View):
-    """It cannot be replayed from its base, so a write leaves it with no right history."""
-
-    __slots__ = ()
-
-    def refresh(self, view: Tensor) -> None:
-        self.version = view._counter.version
-        if view._edge is not None:
-            attach(view, _Overwritten([view._edge]))
-
-
 def _guard_alias(result: Tensor, inputs: Sequence[Any]) -> None:
     """A recorded write to an input's memory would leave that input's history wrong."""
     for each in inputs:
         if isinstance(each, Tensor) and each._storage is result._storage:
-            result._view = _ReturnedView(each, Returned, (), None)
+            result._view = View(each, Returned, (), None)
             result._view.follows_base = False
             return
 

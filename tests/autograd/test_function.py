@@ -134,3 +134,16 @@ def test_backward_may_be_named_vjp():
     assert gradcheck(Tripled.apply, point(), check_undefined_grad=False)
     with pytest.raises(NotImplementedError, match="only values"):
         gradcheck(Tripled.apply, point(), check_forward_ad=True)
+
+
+@pytest.mark.parametrize("lib", [tensorlab, torch])
+def test_a_view_of_a_returned_input_is_refused_after_a_write_to_that_input(lib):
+    class Same(lib.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x)
+        backward = staticmethod(lambda ctx, grad: grad)
+
+    x = lib.ones(3, requires_grad=True) * 1
+    part = Same.apply(x)[1:]
+    x.mul_(2)
+    with pytest.raises(RuntimeError, match="modified inplace"):
+        part.sum().backward()

@@ -146,3 +146,25 @@ def test_sync_debug_mode():
         assert torch.cuda.get_sync_debug_mode() == 2
     finally:
         torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize("forward_is_aside", [True, False])
+def test_backward_is_ordered_with_the_streams_of_its_forward_pass(forward_is_aside):
+    streams = torch.cuda.Stream(), torch.cuda.default_stream()
+    forward, backward = streams if forward_is_aside else streams[::-1]
+    bystander = torch.cuda.Stream()
+    weight = torch.ones(ELEMENTS, device="cuda", requires_grad=True)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(forward):
+        keep_busy()
+        loss = (weight * weight).sum()
+        forward_done = timed_event()
+    with torch.cuda.stream(backward):
+        loss.backward()
+        backward_done = timed_event()
+    with torch.cuda.stream(forward):
+        later = timed_event()
+    assert bystander.query()
+    torch.cuda.synchronize()
+    assert forward_done.elapsed_time(backward_done) > PASS_MS
+    assert backward_done.elapsed_time(later) >= 0
