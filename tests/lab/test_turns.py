@@ -2,7 +2,9 @@
 
 import gc
 import itertools
+import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -238,6 +240,32 @@ def test_a_reader_sees_the_whole_graph_at_any_moment(monkeypatch, device):
     monkeypatch.setattr(turns, "LONGEST_TURN", 0)
     assert spared == [seen_at(moment) for moment in range(6)]
     assert {len(each) for each in spared} == {2}
+
+
+@pytest.mark.parametrize("trainers", [1, 3])
+def test_no_node_is_lost_while_another_thread_reads(trainers):
+    def train():
+        loop = Loop("cuda")
+        # Or it would be down to the reader's timing whether the leaves' nodes are made afresh.
+        _leaves = [each.view(-1).grad_fn.next_functions for each in loop.model.parameters()]
+        for _ in range(60):
+            loop.step()
+
+    with recording() as (alone, _):
+        train()
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with recording() as (run, _), ThreadPoolExecutor(trainers) as pool:
+            jobs = [pool.submit(train) for _ in range(trainers)]
+            while wait(jobs, timeout=0.01).not_done:
+                run.summary()
+            assert [job.exception() for job in jobs] == [None] * trainers
+    finally:
+        sys.setswitchinterval(interval)
+    with run._reading() as state, alone._reading() as of_one:
+        assert state.graph.made == trainers * of_one.graph.made
+        assert not (state.graph.live or state.notes or state.findings)
 
 
 def test_a_recording_that_starts_in_a_steady_loop_sees_a_graph():

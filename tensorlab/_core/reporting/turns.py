@@ -92,6 +92,7 @@ class Turns:
         self._is_holding = False
         self._expected = _NO_MATCH  # While holding back: the model's keys.
         self._held: list[Held] = []
+        self._caught_up = 0  # How much of that has been told.
         self._lingering: list[Held] = []  # Of the turn before, whose nodes may be alive yet.
         self._first_node = _NO_NODE_YET
         self._counts_saved = False
@@ -189,15 +190,16 @@ class Turns:
             self._expected = _NO_MATCH  # After a Ctrl-C in here, the next happening resumes it.
             bury_nodes()
             self._tell_lingering()
-            turn, model, held = self._turn, self._model, self._held
+            model, held = self._model, self._held
             successors: dict[Saved, Saved] = {}
-            while (at := len(turn.told)) < len(held):
+            for at in range(self._caught_up, len(held)):
                 key, twin = model.told[at]
-                turn.told.append((key, _tell(held[at], twin, successors)))
+                self._keep(key, _tell(held[at], twin, successors))
+                self._caught_up = at + 1
             for each in held:
                 if type(each) is tuple and each[1] not in watched_nodes:
                     bus.emit(NodeDied(each[1]))
-            self._is_holding, self._held = False, []
+            self._is_holding, self._held, self._caught_up = False, [], 0
 
     def _hold(self, key: Hashable, event: Event) -> bool:
         with self._lock:
