@@ -11,14 +11,12 @@ from torch import Tensor, UntypedStorage
 from tensorlab.lab.sources._torch.patches import Patches
 from tensorlab.lab.sources._torch.placement import disguised, resize_storage, shown
 from tensorlab.lab.sources._torch.state import unseen
-from tensorlab.lab.sources._torch.storages import held_by, stand_in_on, true_device
-
-_tensor_device = vars(torch._C.TensorBase)["device"].__get__
+from tensorlab.lab.sources._torch.storages import device_of, held_by, stand_in_on, true_device
 
 
 def _device(tensor: Tensor) -> torch.device:
     with torch._C.DisableTorchFunction():
-        return shown(_tensor_device(tensor))
+        return shown(device_of(tensor))
 
 
 def _is_on(kind: str) -> property:

@@ -66,6 +66,8 @@ def _view(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 
 
 def _run_on_host(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if not op.gives_tensors:
+        return op.call(*args, **kwargs)
     started = perf_counter()
     result = op.call(*args, **kwargs)
     span = Span(started, perf_counter() - started)

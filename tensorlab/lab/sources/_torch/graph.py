@@ -26,6 +26,7 @@ from tensorlab.lab.sources._torch.patches import Patches
 from tensorlab.lab.sources._torch.placement import shown
 from tensorlab.lab.sources._torch.state import listeners, process, thread
 from tensorlab.lab.sources._torch.storages import (
+    device_of,
     facts_on,
     held_by,
     shape_of,
@@ -73,13 +74,13 @@ def settle() -> None:
         bury()
     results, thread.results = thread.results, []
     for reference, site, scopes in results:
-        if (result := reference()) is not None and result.requires_grad:
+        if (result := reference()) is not None:
             try:
                 node = result.grad_fn
             except RuntimeError:  # A view that PyTorch will refuse, if it is ever used.
                 continue
             if node is not None:
-                watch = watch_of(node, site, scopes)
+                watch = watch_of(node, site, scopes, result)
                 if reports.following.broadcasts and (note := held_by(result).note).broadcast:
                     listeners.emit(replace(note.broadcast, node=watch.id))
                     note.broadcast = None
@@ -95,8 +96,13 @@ def bury() -> None:
         listeners.emit(events.NodeDied(node))
 
 
-def watch_of(root: Any, site: Site = UNKNOWN, scopes: tuple[Scope, ...] = ()) -> Watch:
-    """A node's record. Those that are missing behind it are announced first."""
+def watch_of(
+    root: Any, site: Site = UNKNOWN, scopes: tuple[Scope, ...] = (), output: Tensor | None = None
+) -> Watch:
+    """A node's record. Those that are missing behind it are announced first.
+
+    The node's `output`, if it is at hand, is quicker to ask for a shape than the node is.
+    """
     waiting = [root]
     while waiting:
         node = waiting[-1]
@@ -111,15 +117,23 @@ def watch_of(root: Any, site: Site = UNKNOWN, scopes: tuple[Scope, ...] = ()) ->
                     sources.append(known.id)
             if len(waiting) > count:
                 continue
-            if count <= _NEAR:
-                watch = _announce(node, tuple(sources), site, scopes)
+            if count > _NEAR:
+                watch = _announce(node, tuple(sources), UNKNOWN, (), None)
             else:
-                watch = _announce(node, tuple(sources), UNKNOWN, ())
+                watch = _announce(
+                    node, tuple(sources), site, scopes, output if count == 1 else None
+                )
         del waiting[-1]
     return watch
 
 
-def _announce(node: Any, sources: tuple[int, ...], site: Site, scopes: tuple[Scope, ...]) -> Watch:
+def _announce(
+    node: Any,
+    sources: tuple[int, ...],
+    site: Site,
+    scopes: tuple[Scope, ...],
+    output: Tensor | None,
+) -> Watch:
     watch = Watch(site)
     if type(node) is _ACCUMULATOR:
         leaf = node.variable
@@ -131,7 +145,10 @@ def _announce(node: Any, sources: tuple[int, ...], site: Site, scopes: tuple[Sco
         event = NodeMade(watch.id, "AccumulateGrad", device, shape, (), (), scopes, site, number)
     else:
         saved = _note_saved(node, watch, names) if (names := _saved_names(node.__class__)) else ()
-        device, shape = _output_of(node)
+        if output is None:
+            device, shape = _output_of(node)
+        else:
+            device, shape = _label(device_of(output)), shape_of(output)
         event = NodeMade(watch.id, _name_of(node), device, shape, sources, saved, scopes, site)
     watch.made = event
     alive = _Alive(watch, _dead.append)

@@ -48,6 +48,7 @@ class Operator:
         returned = schema.returns
         writes_it = len(self.written) == len(returned) == 1 and returned[0].alias_info is not None
         self.gives_its_one_result = writes_it or not self.written
+        self.gives_tensors = bool(self.written) or any("Tensor" in str(r.type) for r in returned)
         self.is_loss = self.name.endswith("loss")
         self.resizes = self.base in _RESIZES or any(each.is_out for each in schema.arguments)
         moves_no_data = func.is_view or torch.Tag.inplace_view in func.tags

@@ -66,8 +66,8 @@ def squared_norm(tensor: Tensor) -> Tensor | None:
 def check_values(
     name: str, args: Sequence[Any], results: list[Tensor], site: Site, forward: Site | None
 ) -> None:
-    if thread.step is not None and thread.step[1] == site:
-        name = thread.step[0]
+    if thread.step is not None and thread.step.site == site:
+        name = thread.step.name
     for result in results:
         if value := worst_value(result):
             tensors = tensors_in(args)

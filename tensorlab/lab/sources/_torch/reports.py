@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 import zlib
 from collections.abc import Sequence
@@ -57,8 +58,17 @@ def sites() -> tuple[Site, Site | None]:
     running = thread.running
     if running is not None:
         return thread.backward.site, running._site
-    site = user_site(4)
-    return users_own(site) if thread.started_at else site, None
+    step = thread.step
+    if step is None:
+        site = user_site(4)
+        return users_own(site) if thread.started_at else site, None
+    code = sys._getframe(4).f_code  # Most ops on a CPU are these, and the user's line is far up.
+    if code is step.code:
+        return step.site, None
+    site = users_own(user_site(4))
+    if site == step.site and library_path(code.co_filename).startswith("/torch/optim/"):
+        step.code = code
+    return site, None
 
 
 def kernel(

@@ -6,7 +6,9 @@ import operator
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from functools import reduce, wraps
+from types import CodeType
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -41,6 +43,15 @@ class Process:
         self.read_hollow: Callable[[Shape, str], Any] | None = None  # Set under a plan.
 
 
+@dataclass(slots=True)
+class Step:
+    """An optimizer's step that is under way."""
+
+    name: str
+    site: Site
+    code: CodeType | None = None  # PyTorch's own function that is updating, called from `site`.
+
+
 class Thread(threading.local):
     def __init__(self) -> None:
         self.scopes: tuple[Scope, ...] = ()
@@ -49,7 +60,7 @@ class Thread(threading.local):
         self.running: Any = None  # The `Watch` of the node whose backward is running.
         self.backward: Any = None  # The `Pass` that the running node belongs to.
         self.called_backward: Any = None  # The innermost `Pass` that this thread has begun.
-        self.step: tuple[str, Site] | None = None  # The optimizer step that is under way.
+        self.step: Step | None = None
         self.started_at: Site | None = None  # The line that started this thread.
         self.asked: str | None = None  # The user's name for the read or move that is under way.
 

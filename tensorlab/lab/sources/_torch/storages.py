@@ -17,6 +17,7 @@ from tensorlab.lab.sources._torch import real_gpus
 from tensorlab.lab.sources._torch.state import listeners
 
 storage_of = torch._C.TensorBase.untyped_storage
+device_of = vars(torch._C.TensorBase)["device"].__get__  # These two see through a disguise.
 true_device = vars(torch._C.StorageBase)["device"].__get__
 _label = cache(str)
 

@@ -23,7 +23,7 @@ from tensorlab.lab.sources._torch import backward, graph, real_gpus, reports, th
 from tensorlab.lab.sources._torch.operators import tensors_in
 from tensorlab.lab.sources._torch.patches import Patches
 from tensorlab.lab.sources._torch.placement import shown
-from tensorlab.lab.sources._torch.state import listeners, thread
+from tensorlab.lab.sources._torch.state import Step, listeners, thread
 from tensorlab.lab.sources._torch.storages import facts_on, held_by, operand_of, take_role
 
 __tracebackhide__ = True  # Users' errors pass through here; pytest leaves these frames out.
@@ -103,8 +103,8 @@ def _id_of(optimizer: Any) -> int:
 def _step_started(optimizer: Any, *_: Any) -> None:
     if listeners.active:
         _settle()
-        site = user_site()
-        thread.step = f"{type(optimizer).__name__}.step", site
+        site = reports.users_own(user_site())
+        thread.step = Step(f"{type(optimizer).__name__}.step", site)
         listeners.emit(events.StepStarted(_id_of(optimizer), site))
 
 
