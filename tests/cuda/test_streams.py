@@ -156,7 +156,7 @@ def test_backward_is_ordered_with_the_streams_of_its_forward_pass(forward_is_asi
     weight = torch.ones(ELEMENTS, device="cuda", requires_grad=True)
     torch.cuda.synchronize()
     with torch.cuda.stream(forward):
-        keep_busy()
+        keep_busy(50)  # Longer than the backward pass.
         loss = (weight * weight).sum()
         forward_done = timed_event()
     with torch.cuda.stream(backward):
