@@ -156,8 +156,9 @@ def test_backward_is_ordered_with_the_streams_of_its_forward_pass(forward_is_asi
     weight = torch.ones(ELEMENTS, device="cuda", requires_grad=True)
     torch.cuda.synchronize()
     with torch.cuda.stream(forward):
-        keep_busy(50)  # Longer than the backward pass.
         loss = (weight * weight).sum()
+        keep_busy(50, "cuda:1")  # Kernels on one card take turns anyway, so another delays it.
+        forward.wait_stream(torch.cuda.default_stream(1))
         forward_done = timed_event()
     with torch.cuda.stream(backward):
         loss.backward()
