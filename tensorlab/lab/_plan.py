@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 
 from tensorlab._backends.registry import FALLBACK_SPEC
@@ -107,7 +108,11 @@ def plan(
         simulate = source.spec() or (None if source.cards() else FALLBACK_SPEC)
     watcher = Watcher(engine, simulate, sample_norms=False)
     planner = Planner(watcher, stops_early=False)
-    with (result := Plan(watcher)):
+    with (result := Plan(watcher)), ExitStack() as outside:
+        for other in Watcher.running:
+            if other is not watcher:  # What a plan supposes must not count towards their budgets.
+                outside.enter_context(other.recording.looking_away())
+        outside.callback(source.flush)
         planner.run(step)
     if planner.needs_data:
         raise RuntimeError(repr(result).partition("\n")[0])

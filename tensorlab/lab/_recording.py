@@ -58,7 +58,7 @@ class Recording:
         self._settle = settle
         self._pending: deque[events.Event] = deque()
         self._lock = threading.RLock()
-        self._busy = self._is_repeating = False
+        self._busy = self._is_repeating = self.is_away = False
         self._is_eager = is_eager
         self._batch = 1  # It grows, so that a short program is followed closely.
         totals, memory, graph, marks = state.totals, state.memory, state.graph, state.marks
@@ -79,6 +79,7 @@ class Recording:
             events.NodeDied: [graph.node_died, memory.node_let_go],
             events.BackwardStarted: [graph.backward_started],
             events.BackwardEnded: [graph.backward_ended],
+            events.Failed: [graph.failed],
             events.NormsArrived: [graph.norms_arrived],
             events.StepEnded: [lambda _: marks.step(memory.tick)],
             events.CellStarted: [lambda event: marks.start_cell(event, totals, memory, graph)],
@@ -132,6 +133,19 @@ class Recording:
                 yield state
             finally:
                 self._busy = was_busy
+
+    @contextmanager
+    def looking_away(self) -> Iterator[None]:
+        """Take nothing from the block but the end of what was alive before it."""
+        handlers, was_away = self._handlers, self.is_away
+        try:
+            with self.reading():
+                self._handlers = {kind: handlers[kind] for kind in (events.Free, events.NodeDied)}
+                self.is_away = True
+            yield
+        finally:
+            with self.reading():
+                self._handlers, self.is_away = handlers, was_away
 
     def _drain(self) -> None:
         if self._busy:

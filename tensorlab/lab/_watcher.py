@@ -105,7 +105,7 @@ class Watcher:
             if found is not None:
                 state.tensors, state.tensors_left_out = found
                 learn_roles(state)
-            if live:
+            if live and not self.recording.is_away:
                 for label, card in self.source.cards().items():
                     device = state.memory.device(label)
                     device.name, device.simulated, device.capacity, device.reserved = card

@@ -86,3 +86,16 @@ def test_the_largest_batch_fits_for_real_and_one_more_does_not():
     assert lab.largest_batch(lambda n: step(n * 10**4), simulate="T4:100MiB") == 0
     with pytest.raises(ValueError, match="still fits"):
         lab.largest_batch(lambda n: None, simulate=1)
+
+
+def test_a_recording_around_a_plan_counts_nothing_of_it():
+    with lab.record(simulate="T4:4MiB") as run:
+        kept = torch.ones(256, device="cuda")
+        assert lab.plan(train, simulate="A100").fits
+        assert lab.largest_batch(lambda n: torch.ones(n, 256, device="cuda").sum().item()) > 100
+        kept = kept * 2
+        summary = run.summary()
+    card = summary["devices"]["cuda:0"]
+    assert (card["capacity"], card["allocated"], card["peak_allocated"]) == (2**22, 1024, 2048)
+    assert sum(row["count"] for row in summary["kernels"]) == 2
+    assert summary["findings"] == summary["syncs"] == summary["transfers"] == []

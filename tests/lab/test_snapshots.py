@@ -167,3 +167,17 @@ def test_screens_get_a_snapshot_only_when_something_happened_and_keep_nothing_al
             assert alive() is None
         finally:
             gc.enable()
+
+
+def test_a_pass_that_failed_shows_the_nodes_that_it_never_ran():
+    with lab.record() as run:
+        weight = torch.ones(3, requires_grad=True)
+        with pytest.raises(RuntimeError, match="inplace operation"):
+            weight.exp().add_(1).sum().backward()
+        nodes = snapshot_of(run)["graph"]["nodes"]
+    assert [(node["label"], node["turn"]) for node in nodes] == [
+        ("weight", None),
+        ("ExpBackward0", None),
+        ("AddBackward0", 1),
+        ("SumBackward0", 0),
+    ]

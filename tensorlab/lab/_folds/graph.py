@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from tensorlab._base.events import (
     BackwardEnded,
     BackwardStarted,
+    Failed,
     NodeDied,
     NodeMade,
     NodeReleased,
@@ -35,6 +36,7 @@ class Pass:
     roots: tuple[int, ...]
     nodes: list[GraphNode] = field(default_factory=list)
     sampled: bool = False  # Its nodes have norms.
+    stranded: list[GraphNode] = field(default_factory=list)  # Those that an error kept it from.
 
 
 @dataclass(slots=True)
@@ -93,6 +95,12 @@ class Graph:
         self._depth += 1
         if self._depth == 1:
             self.running = Pass(event.site, event.roots)
+
+    def failed(self, event: Failed) -> None:
+        if (stopped := self.running) is not None:
+            ran = {node.made.node for node in stopped.nodes}
+            reached = self.upstream(stopped.roots)
+            stopped.stranded = [node for node in reached if node.made.node not in ran]
 
     def backward_ended(self, event: BackwardEnded) -> None:
         self._depth = max(0, self._depth - 1)

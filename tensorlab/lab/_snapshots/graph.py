@@ -83,7 +83,7 @@ def _choose(graph: Graph, hurried: bool) -> tuple[list[GraphNode], Pass | None]:
     last = graph.like_last or last
     if sampled and (sampled.site, len(sampled.nodes)) == (last.site, len(last.nodes)):
         last = sampled  # An earlier turn of the same loop, which has norms to show.
-    return _distinct(last.nodes), last
+    return _distinct(last.nodes + last.stranded), last
 
 
 def _distinct(nodes: list[GraphNode]) -> list[GraphNode]:
