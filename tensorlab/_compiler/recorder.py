@@ -14,6 +14,7 @@ from tensorlab._compiler.chain import Closing
 from tensorlab._compiler.gradients import has_plain_gradient
 from tensorlab._compiler.pending import Pending, Step, snapshot
 from tensorlab._compiler.running import run_apart, run_together, unfinished
+from tensorlab._compiler.sealed import is_sealed
 from tensorlab._core.pointwise import Pointwise
 from tensorlab._core.tensor_base import TensorBase
 from tensorlab._core.tracking import differentiable_positions
@@ -33,7 +34,8 @@ _PRUNED_EVERY = 4096
 class Recorder:
     """The interceptor for one call of a compiled function."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_sealed: Callable[[], bool]) -> None:
+        self._is_sealed = is_sealed  # Asked only if an op meets memory that is shared.
         # Oldest first. A weak dictionary's callback is in Python, and could swallow a Ctrl-C.
         self._waiting: list[weakref.ref[Pending]] = []
 
@@ -44,7 +46,9 @@ class Recorder:
             return NotImplemented  # Both promise something about when an op runs.
         step = None
         if op.__name__ in FORMULAS and issubclass(op, Pointwise):
-            step = _pointwise_step(op, args)
+            # A write through another library's array is not seen, and so must not be possible.
+            if not any(map(_is_shared, args)) or self._is_sealed():
+                step = _pointwise_step(op, args)
         elif op.__name__ in _CLOSINGS:
             step = _closing_step(op, args)
         if step is None:
@@ -90,6 +94,10 @@ def compute(step: Step) -> None:
             run_together([earlier], fusing_apart)
 
 
+def _is_shared(arg: Any) -> bool:
+    return isinstance(arg, TensorBase) and type(arg) is not Pending and arg._storage.exposed
+
+
 def _is_plain(arg: Any) -> bool:
     kind = type(arg)
     return arg is None or kind is float or kind is str or (kind is int and not abs(arg) >> 63)
@@ -118,8 +126,6 @@ def _pointwise_step(op: Any, args: Sequence[Any]) -> Step | None:
         if isinstance(twin, TensorBase):
             allowed = (element, dtypes.bool_) if at in op.promoted else (dtypes.bool_,)
             if twin._storage.backend is not backend or twin._dtype not in allowed:
-                return None
-            if twin._storage.exposed:  # Another library could write to it unseen, at any time.
                 return None
     room, recorded = _LONGEST_CHAIN - 1, list(args)
     for at, arg in enumerate(args):
@@ -163,7 +169,23 @@ def fusing(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function, and fuse what it computes. Within another such call, it joins that one."""
     if modes.before_write is not None:
         return function(*args, **kwargs)
-    recorder = Recorder()
+    recorder = Recorder(lambda: is_sealed(function, (*args, *kwargs.values())))
+    return _under(recorder, function, args, kwargs)
+
+
+def fusing_apart(function: Callable[..., Any], *args: Any) -> Any:
+    """`fusing` for a function of ours, with all of its results computed when it returns."""
+    outer = modes.interceptors, modes.before_write
+    modes.interceptors, modes.before_write = (), None
+    try:
+        return _under(Recorder(lambda: True), function, args, {})
+    finally:
+        modes.interceptors, modes.before_write = outer
+
+
+def _under(
+    recorder: Recorder, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
     outer = modes.interceptors
     # At the bottom, it sees each call as autocast and the like have left it.
     modes.interceptors, modes.before_write = (recorder, *outer), recorder.before_write
@@ -173,13 +195,3 @@ def fusing(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         left, modes.interceptors, modes.before_write = modes.interceptors, outer, None
         modes.interceptors = tuple([each for each in left if each is not recorder])
         recorder.finish()
-
-
-def fusing_apart(function: Callable[..., Any], *args: Any) -> Any:
-    """`fusing`, with all of its results computed by the time that it returns."""
-    outer = modes.interceptors, modes.before_write
-    modes.interceptors, modes.before_write = (), None
-    try:
-        return fusing(function, *args)
-    finally:
-        modes.interceptors, modes.before_write = outer

@@ -65,7 +65,7 @@ def floor(torch, name, scale):
 
 
 def chain(torch, name, compiled):
-    t = torch.tensor(np.random.default_rng(0).standard_normal(1 << 22, np.float32))
+    t = torch.from_numpy(np.random.default_rng(0).standard_normal(1 << 22, np.float32))
     function = torch.compile(CHAINS[name]) if compiled else CHAINS[name]
     (t * t).sum()  # So that the first call pays for its own kernel, and not for loading LLVM.
     start = time.perf_counter()

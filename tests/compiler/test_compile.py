@@ -345,6 +345,45 @@ def test_a_write_through_an_array_that_is_already_held_is_never_seen_early(share
     assert [each.tolist() for each in step(t, array)] == [[3] * 3, [11] * 3]
 
 
+def test_shared_memory_is_fused_where_the_function_cannot_reach_its_array():
+    array, shift = np.ones(3, np.float32), 0.5
+    t = tensorlab.from_numpy(array).requires_grad_()
+
+    def halved(t):
+        return t * shift
+
+    step = tensorlab.compile(lambda t: tensorlab.relu(halved(t) + shift).square())
+    assert kernels_in_call(step, t) == ["fused"]
+    step(t).sum().backward()
+    assert t.grad.tolist() == [1, 1, 1]
+
+
+HELD = np.ones(3, np.float32)
+
+
+def overwrite(array=HELD):
+    array.fill(5)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda t: (t * 2 + 1, HELD.fill(5))[0],
+        lambda t: (t * 2 + 1, overwrite())[0],
+        lambda t: (t * 2 + 1, [HELD.fill(5) for _ in range(1)])[0],
+        lambda t: (t * 2 + 1, t.source.fill(5))[0],
+        lambda t: (t * 2 + 1, globals()["HELD"].fill(5))[0],
+        lambda t: (lambda array: (t * 2 + 1, array.fill(5))[0])(t.numpy()),
+        lambda t: (lambda array: (t * 2 + 1, array.fill(5))[0])(t.__array__()),
+    ],
+)
+def test_each_way_to_reach_a_shared_array_is_noticed(step):
+    HELD.fill(1)
+    t = tensorlab.from_numpy(HELD)
+    t.source = HELD
+    assert tensorlab.compile(step)(t).tolist() == [3, 3, 3]
+
+
 def test_a_write_from_another_thread_is_an_error_and_not_a_wrong_answer():
     @tensorlab.compile
     def step(t):
