@@ -1,6 +1,7 @@
 """Watching PyTorch changes nothing, leaves nothing behind, and agrees with our own engine."""
 
 import gc
+import inspect
 import itertools
 import os
 import sys
@@ -142,7 +143,10 @@ def test_a_ctrl_c_at_any_call_leaves_the_lab_right(stride):
 
     def interrupt(frame, event, _):
         nonlocal calls
-        calls += event == "call" and frame.f_code.co_filename.startswith(ENGINE)
+        code = frame.f_code
+        # Closing a generator counts as a call, but no signal is handled there.
+        is_function = not code.co_flags & inspect.CO_GENERATOR
+        calls += event == "call" and is_function and code.co_filename.startswith(ENGINE)
         if calls == moment:
             raise KeyboardInterrupt
 
