@@ -118,6 +118,7 @@ export interface CopyRow extends Timed, Amount {
 
 export interface WaitRow extends Timed {
   op: string;
+  device: string;
   count: number;
 }
 

@@ -7,6 +7,7 @@ import { linkLabel, type Box, type Sight } from "./boxes";
 const POINTS_PER_INCH = 72;
 const LONGEST_LABEL = 36;
 const CHARACTER_WIDTH = 6.9;
+const BOLD_CHARACTER_WIDTH = 8.2;
 
 export interface Frame {
   x: number;
@@ -35,7 +36,8 @@ export function shorten(label: string): string {
 }
 
 function declare(box: Box): string {
-  const text = shorten(box.label).length * CHARACTER_WIDTH;
+  const character = box.group === null ? CHARACTER_WIDTH : BOLD_CHARACTER_WIDTH;
+  const text = shorten(box.label).length * character;
   const [width, height] = box.leaf
     ? [Math.max(text + 24, 110), 32]
     : [Math.max(text + 44, 196), 36];

@@ -54,6 +54,7 @@ const WAITED: Column<CopyRow> = {
 const WAIT_COLUMNS: Column<WaitRow>[] = [
   LINE,
   { title: "Waits in", cell: (row) => row.op },
+  { title: "For", cell: (row) => row.device },
   COUNT,
   TIME,
 ];

@@ -44,7 +44,7 @@ def describe_transfers(state: State, sites: Sites, cell: Cell | None, baseline: 
         for key, figures in _since(totals.transfers, baseline.transfers)
     ]
     waits = [
-        {"op": key.op, "site": sites.index(key.site), **figures}
+        {"op": key.op, "device": key.device, "site": sites.index(key.site), **figures}
         for key, figures in _since(totals.syncs, baseline.syncs)
     ]
     if cell is None:
