@@ -39,8 +39,7 @@ class Thinning:
         return copy
 
     def draw(self, xp: ArrayModule, stream: Source, shape: Shape) -> Array:
-        """Each weight takes 64 bits of the stream, so the mask is the same in any blocks."""
-        return (stream.uniform(xp, math.prod(shape), xp.float64) < 1 - self.p).reshape(shape)
+        return stream.uniform_below(xp, math.prod(shape), 1 - self.p).reshape(shape)
 
 
 def _blocks(shape: Shape) -> Iterator[Block]:

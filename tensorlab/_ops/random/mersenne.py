@@ -84,11 +84,13 @@ class Mersenne(Source):
         self._spare = float(values[-1]) if values.size > count else None
         return values[:count]
 
-    def bernoulli(self, xp: ArrayModule, count: int, p: float) -> Array:
+    def uniform_below(self, xp: ArrayModule, count: int, p: float) -> Array:
         limit = math.ceil(p * 2**53)
         if twister.suits(count):
             return twister.below(self._twister.bit_generator, count, limit)
         return self.longs(xp, count) & (2**53 - 1) < limit
+
+    bernoulli = uniform_below
 
     def exponential(self, xp: ArrayModule, count: int) -> Array:
         return -np.log1p(-self.uniform(xp, count, np.float64))

@@ -68,6 +68,10 @@ class Source(ABC):
         """A mask that is true with probability `p`."""
         return self.words(xp, count) < np.int64(round(p * 2**32))
 
+    def uniform_below(self, xp: ArrayModule, count: int, p: float) -> Array:
+        """`bernoulli` from 64 bits an element, so that a mask is the same in any pieces."""
+        return self.uniform(xp, count, np.float64) < p
+
     def exponential(self, xp: ArrayModule, count: int) -> Array:
         """Exponential with a rate of one, and never zero."""
         return -xp.log(self._inside(xp, count))
