@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from tensorlab._backends.cpu.formulas import FORMULAS, LOGICAL, specialised
@@ -34,10 +35,15 @@ _PRUNED_EVERY = 4096
 class Recorder:
     """The interceptor for one call of a compiled function."""
 
-    def __init__(self, is_sealed: Callable[[], bool]) -> None:
-        self._is_sealed = is_sealed  # Asked only if an op meets memory that is shared.
+    def __init__(self, check_sealed: Callable[[], bool]) -> None:
+        self._check_sealed = check_sealed
         # Oldest first. A weak dictionary's callback is in Python, and could swallow a Ctrl-C.
         self._waiting: list[weakref.ref[Pending]] = []
+
+    @cached_property
+    def _is_sealed(self) -> bool:
+        """Worked out only if an op meets memory that is shared."""
+        return self._check_sealed()
 
     def __call__(self, op: Any, args: tuple[Any, ...]) -> Any:
         if op.mutates:
@@ -47,7 +53,7 @@ class Recorder:
         step = None
         if op.__name__ in FORMULAS and issubclass(op, Pointwise):
             # A write through another library's array is not seen, and so must not be possible.
-            if not any(map(_is_shared, args)) or self._is_sealed():
+            if not any(map(_is_shared, args)) or self._is_sealed:
                 step = _pointwise_step(op, args)
         elif op.__name__ in _CLOSINGS:
             step = _closing_step(op, args)

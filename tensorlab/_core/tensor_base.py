@@ -151,18 +151,14 @@ def alias_at(tensor: Tensor, placement: Placement) -> Tensor:
     """`alias`, laid out another way. The placement must fit in the storage."""
     shape, byte_strides, offset, element = placement
     storage = tensor._storage
-    twin = _blank(constructor.tensor_class)
     if type(storage.owner) is Hollow:
-        twin._data = Hollow(element._numpy, shape, byte_strides)
+        data = Hollow(element._numpy, shape, byte_strides)
     else:
-        twin._data = storage.backend.view(
+        data = storage.backend.view(
             storage.owner, element._numpy, shape, byte_strides, offset * element.itemsize
         )
-    twin._dtype = element
-    twin._storage = storage
+    twin = wrap(data, element, storage)
     twin._counter = tensor._counter
-    twin._edge = None
-    twin._tracked = False
     if offset:
         twin._offset = offset
     return twin
