@@ -143,6 +143,22 @@ def test_modules_made_at_every_step_take_bounded_room(torch):
     )
 
 
+def test_a_helper_in_a_private_field_is_listed_under_its_caller(torch):
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = torch.nn.Identity()
+            self.inner._helpers = {"squash": torch.nn.Tanh()}
+
+        def forward(self, x):
+            return self.inner._helpers["squash"](x)
+
+    with watching(torch) as state:
+        net = Net()
+        net(torch.ones(4))
+    assert calls(state) == {"net": 1, "net.Tanh()": 1}
+
+
 def test_replicas_count_as_their_original(torch):
     with watching(torch, 2) as state:
         net = mlp(torch).cuda()

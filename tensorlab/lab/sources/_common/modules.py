@@ -72,10 +72,11 @@ def _identify(instrument: Instrument, module: Any, caller: KnownModule | None) -
     if series and is_long and series.parts[0].reference() is None:
         return _continue(instrument, series, parts)
     model = Search(instrument.module_type).model_of(module)
-    holder = None
+    holder, kind = None, type(module).__name__
     if model is None or model.module is module:
         inside = f"{caller.info.path}." if caller else ""
-        model = model or Named(f"{inside}{type(module).__name__}" + "()" * bool(caller), module)
+        if model is None or model.name == kind:  # The latter is held only by a private field.
+            model = Named(f"{inside}{kind}" + "()" * bool(caller), module)
         holder = caller if caller and model.name.startswith(inside) else None
         if series and is_long and series.parts[0].info.path == model.name:
             return _continue(instrument, series, parts)
@@ -83,7 +84,7 @@ def _identify(instrument: Instrument, module: Any, caller: KnownModule | None) -
         _describe_wrapped(instrument, inner, module)
     _describe(instrument, model, holder)
     if id(module) not in table.by_identity:  # It lies in a part that another model has claimed.
-        _describe(instrument, Named(type(module).__name__, module), None)
+        _describe(instrument, Named(kind, module), None)
     if len(table.series) >= _MOST_SERIES:
         table.series.clear()
     known = [table.by_identity.get(id(part)) for _, part in parts]
