@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 from uuid import UUID
 
@@ -107,13 +108,9 @@ class Card(Gpu):
         self.stats = AllocatorStats()
         self.memory_fraction = 1.0
 
-    @property
-    def allocated(self) -> int:
-        return self.stats.allocated
-
-    @property
-    def reserved(self) -> int:
-        return self.stats.reserved_bytes.all.current
+    # Read at every allocation, so they have no Python frame.
+    allocated: Any = property(attrgetter("stats.allocated"))
+    reserved: Any = property(attrgetter("stats.reserved_bytes.all.current"))
 
     @property
     def queue(self) -> Any:

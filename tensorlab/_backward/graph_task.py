@@ -99,11 +99,9 @@ class GraphTask:
             grads = tensors.pop(node)  # From here on, all that `_run_node` would do.
             results = node._run(grads, edges)
             if observer := slot.observer:
-                observer.node_run(node, grads)
-            if not self.keeps_graph:
-                node._release()
-                if observer:
-                    observer.node_released(node)
+                observer.node_run(node._sequence, False, grads)
+            if not self.keeps_graph and node._release() and observer:
+                observer.node_released(node)
             del grads
             buffers.deliver(node, edges, results)
             del results
@@ -142,15 +140,13 @@ class GraphTask:
         if modes.checks_nan:
             anomaly.check(node, results)
         if observer := slot.observer:
-            observer.node_run(node, grads)
+            observer.node_run(node._sequence, not node._edges, grads)
         if hooked:
             results = run_after(node, grads, conformed(node, edges, results))
         elif self._is_planned:  # PyTorch sums and casts them before it frees what the node held.
             results = conformed(node, edges, results)
-        if not self.keeps_graph:
-            node._release()
-            if observer:
-                observer.node_released(node)
+        if not self.keeps_graph and node._release() and observer:
+            observer.node_released(node)
         del grads
         self._buffers.deliver(node, edges, results)
 
@@ -170,7 +166,7 @@ class GraphTask:
 
     def _run_leaf(self, node: Any, grads: Gradients) -> None:
         if observer := slot.observer:
-            observer.node_run(node, grads)
+            observer.node_run(node._sequence, True, grads)
         seen = None if node._hooks is None else list(grads)
         accumulate(node.variable, grads)
         if seen is not None:

@@ -111,6 +111,11 @@ def dense_strides(shape: Sequence[int], order: Order = None, unit: int = 1) -> S
     return tuple(strides)
 
 
+def is_column(shape: Sequence[int]) -> bool:
+    """Whether it has several dimensions, the last of length one."""
+    return len(shape) > 1 and shape[-1] == 1
+
+
 def is_dense(shape: Shape, strides: Shape, order: Order = None, unit: int = 1) -> bool:
     """Whether the elements lie side by side in this order. Sizes of one have no say."""
     for dim in reversed(order or range(len(shape))):

@@ -102,12 +102,12 @@ def bind(call: Call, args: Sequence[Any]) -> Callable[..., Any]:
         "result._tracked = False",
     )
     if backend.is_gpu:
-        source.add(f"finish(op, ({given}), (result,), backend, mark, observer, call.work)")
+        source.add(f"finish(op, ({given}), (result,), backend, mark, observer, call)")
     else:
         source.add(
             "if observer:",
             "    span = Span(started, perf_counter() - started)",
-            f"    observer.kernel(op.name, backend, ({given}), (result,), span)",
+            f"    observer.kernel(op.name, backend, ({given}), (result,), span, call)",
         )
     if key.dtype._kind >= FLOATING:
         _add_node(source, call, args)

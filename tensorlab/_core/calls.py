@@ -45,6 +45,7 @@ class Call:
     programs: GradientPrograms | None = None
     work: KnownWork | None = None
     was_declined = False  # By the tuned kernel.
+    _observer_tag: Any = None
 
     def __init__(self, op: type[Primitive], args: Sequence[Any], backend: Backend | None) -> None:
         self.op = op
@@ -86,9 +87,8 @@ class Call:
             arrays[position] = arrays[position][()]
         results = self._produce(args, arrays)
         if op.mutates:
-            for position in op.written_positions(len(args)):
-                if args[position] is not None:
-                    count_write(args[position], op.name)
+            written = map(args.__getitem__, op.written_positions(len(args)))
+            count_writes([each for each in written if each is not None], op.name)
         if tracked and results and modes.grad_enabled:
             record_call(op, args, results, self.programs)
         return results[0] if self.is_single else tuple(results)
@@ -121,7 +121,7 @@ class Call:
             for result, key in zip(results, self.keys, strict=True):
                 result._tensor_key = key
         if observer or backend.is_gpu:
-            finish(op, args, results, backend, mark, observer, self.work)
+            finish(op, args, results, backend, mark, observer, self if self.keys else None)
         return results
 
     def out_of_host_memory(self) -> RuntimeError:
@@ -215,13 +215,14 @@ def finish(
     backend: Backend,
     mark: Any,
     observer: Observer | None,
-    known: KnownWork | None = None,
+    kept: Call | None = None,
 ) -> None:
     """Tell the device's clock and the observer that a kernel has been launched."""
+    known = None if kept is None else kept.work
     work = work_of(op, args, results, known) if backend.simulated else _NO_WORK
     span = backend.end(mark, work, observer is not None)
     if observer:
-        observer.kernel(op.name, backend, args, results, span)
+        observer.kernel(op.name, backend, args, results, span, kept)
         if backend.launched:
             backend.launched(op.name, args, results, work)
     if op.syncs and backend.simulated:
@@ -231,11 +232,16 @@ def finish(
 
 
 def count_write(tensor: Tensor, op: str) -> None:
-    counter = tensor._counter
-    if counter.version >= 0:
-        counter.version += 1
+    count_writes((tensor,), op)
+
+
+def count_writes(tensors: Sequence[Tensor], op: str) -> None:
+    for tensor in tensors:
+        counter = tensor._counter
+        if counter.version >= 0:
+            counter.version += 1
     if observer := slot.observer:
-        observer.written(op, tensor)
+        observer.written(op, tensors)
 
 
 def _needs_data(op: type[Primitive], args: Sequence[Any]) -> NotImplementedError:

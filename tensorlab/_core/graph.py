@@ -37,19 +37,29 @@ class NodeHooks:
 class Node:
     """One step of the backward pass."""
 
-    __slots__ = ("__dict__", "__weakref__", "_edges", "_hooks", "_output_count", "_sequence")
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_edges",
+        "_hooks",
+        "_observer_module",
+        "_observer_tag",
+        "_output_count",
+        "_sequence",
+    )
 
     _edges: Sequence[Edge | None]  # One for each input that could have a gradient.
     _sequence: int  # Later nodes have higher numbers, never reused. 0 until `record_node`.
+    _observer_tag: Any
+    _observer_module: int
 
-    _observer_tag: Any = None
-    _observer_module = 0
     _forward_stack: Any = None  # Kept under `detect_anomaly`.
     _streams: Any = None  # `modes.streams` when it was made, unless that was empty.
 
     def __init__(self, edges: Sequence[Edge | None]) -> None:
         self._edges = edges
-        self._sequence = 0
+        self._sequence = self._observer_module = 0
+        self._observer_tag = None
         self._output_count = 1
         self._hooks: NodeHooks | None = None
 
@@ -57,8 +67,9 @@ class Node:
         """Turn its outputs' gradients into its inputs'. `edges` has None where none is wanted."""
         raise NotImplementedError
 
-    def _release(self) -> None:
-        """Let go of what was saved for `_run`."""
+    def _release(self) -> bool:
+        """Let go of what was saved for `_run`, and say whether that may have held a tensor."""
+        return False
 
     def _saved_tensors(self) -> list[SavedTensor]:
         """What it holds now, for those who count memory."""
@@ -134,6 +145,7 @@ def record_node(
     each under its index; None is an output with no gradient. By default that is the first result.
     """
     node._sequence = _next_sequence()
+    node._observer_tag, node._observer_module = None, 0
     if outputs is None:
         tensor = results[0]
         tensor._edge = node, 0, tensor._data.shape, tensor._dtype, tensor._storage.backend

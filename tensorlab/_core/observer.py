@@ -1,8 +1,8 @@
 """The one slot through which the engine can be observed.
 
 Callbacks get the engine's own objects, on the thread that does the work. They must run no op and
-keep no tensor. An observer may keep what it likes in the `_observer_tag` of a tensor or a node, and
-in the `tag` of a storage. Allocations and waits are in `_backends/observer.py`.
+keep no tensor. An observer may keep what it likes in the `_observer_tag` of a tensor, a node or a
+kept call, and in the `tag` of a storage. Allocations and waits are in `_backends/observer.py`.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 if TYPE_CHECKING:
     from tensorlab._backends.interface import Backend
     from tensorlab._base.spans import Span
+    from tensorlab._core.calls import Call
     from tensorlab._core.graph import Edge, Gradients, Node
     from tensorlab._tensor import Tensor
 
@@ -31,17 +32,21 @@ class Observer(Protocol):
         args: Sequence[Any],
         results: Sequence[Tensor],
         span: Span | None,
+        kept: Call | None,
     ) -> None:
-        """A primitive ran. Its node, if it gets one, comes afterwards."""
+        """A primitive ran. Its node, if it gets one, comes afterwards.
+
+        `kept` serves all calls of this kind, if their results all have these shapes.
+        """
 
     def created(self, op: str, tensor: Tensor) -> None:
         """A tensor came from the user's data, or from a factory that runs no kernel."""
 
-    def viewed(self, op: str, source: Tensor, results: Sequence[Tensor]) -> None:
-        """Views were made."""
+    def column_viewed(self, op: str, source: Tensor, result: Tensor) -> None:
+        """A view was made whose last dimension has length one."""
 
-    def written(self, op: str, tensor: Tensor) -> None:
-        """A tensor was written in place, and its version has moved on."""
+    def written(self, op: str, tensors: Sequence[Tensor]) -> None:
+        """Tensors were written in place, and their versions have moved on."""
 
     def copied(
         self, op: str, source: Tensor, target: Tensor, non_blocking: bool, span: Span | None
@@ -80,7 +85,7 @@ class Observer(Protocol):
         self, roots: Sequence[Tensor], edges: Sequence[Edge], create_graph: bool, accumulates: bool
     ) -> None: ...
 
-    def node_run(self, node: Node, grads: Gradients) -> None:
+    def node_run(self, sequence: int, is_leaf: bool, grads: Gradients) -> None:
         """A node has run on `grads`, or a leaf's is about to."""
 
     def node_released(self, node: Node) -> None:

@@ -101,7 +101,7 @@ def adopt(data: Array, element: dtype, backend: Backend) -> Tensor:
 
 def meta_tensor(backend: Backend, shape: Shape, element: dtype, order: Order = None) -> Tensor:
     """A tensor that has its GPU memory claimed, and no data, or none yet."""
-    strides = dense_strides(shape, order, element.itemsize)
+    strides = _dense_strides(shape, order, element.itemsize)
     return adopt(MetaArray(element._numpy, shape, strides), element, backend)
 
 
@@ -198,6 +198,7 @@ def in_elements(byte_strides: Shape, unit: int) -> Shape:
 
 # A model asks about the same few layouts at every step.
 _memory_order, _is_dense = lru_cache(4096)(memory_order), lru_cache(4096)(is_dense)
+_dense_strides = lru_cache(4096)(dense_strides)
 
 
 def strides_of(tensor: TensorBase) -> Shape:

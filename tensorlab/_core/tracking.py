@@ -182,9 +182,10 @@ class PrimitiveNode(Node):
         self.__class__ = _node_class(self.name())
         return self
 
-    def _release(self) -> None:
-        if self._rule.saves_tensors:
+    def _release(self) -> bool:
+        if saves_tensors := self._rule.saves_tensors:
             self._saved = None
+        return saves_tensors
 
     def _saved_tensors(self) -> list[SavedTensor]:
         found = []

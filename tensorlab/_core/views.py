@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from tensorlab._backends.cpu import HOST, SMALL
 from tensorlab._backends.meta_array import MetaArray
 from tensorlab._base.modes import modes
+from tensorlab._base.shapes import is_column
 from tensorlab._core.dispatch import apply
 from tensorlab._core.graph import (
     Edge,
@@ -153,7 +154,7 @@ def live_view(tensor: Tensor) -> ViewInfo | None:
 class _DecidedView:
     """What a view op does to one kind of tensor, at one offset."""
 
-    __slots__ = ("axes", "key", "offset", "programs", "rule", "saved")
+    __slots__ = ("axes", "is_column", "key", "offset", "programs", "rule", "saved")
 
     def __init__(
         self, op: type[ViewPrimitive], constants: tuple[Any, ...], source: TensorKey, offset: int
@@ -164,6 +165,7 @@ class _DecidedView:
         self.key = tensor_key(source.backend, element, shape, byte_strides, source.has_data)
         is_on_host = source.has_data and source.backend.xp is HOST.xp
         self.axes = axes_between(source, self.key) if is_on_host and self.offset == offset else None
+        self.is_column = is_column(shape)
         self.rule: BackwardRule | None = None  # Once known, if it saves no tensor.
         self.saved: list[Any] | None = None
         self.programs = Programs() if source.backend is HOST and 0 < source.size < SMALL else None
@@ -205,8 +207,8 @@ def apply_view(op: type[ViewPrimitive], source: Tensor, *constants: Any) -> Any:
         result._data, result._tensor_key = source._data.transpose(decided.axes), key
     result._view = ViewInfo(source, op, constants, None)
     result._tracked = True  # Its base may come to need a gradient later.
-    if observer := slot.observer:
-        observer.viewed(op.name, source, (result,))
+    if decided.is_column and (observer := slot.observer):
+        observer.column_viewed(op.name, source, result)
     if not (source._tracked and modes.grad_enabled):
         return result
     if decided.rule is None:
@@ -238,7 +240,9 @@ def _several_views(
         result._view, result._tracked = ViewInfo(source, op, constants, output), True
         results.append(result)
     if observer := slot.observer:
-        observer.viewed(op.name, source, results)
+        for result in results:
+            if is_column(result._data.shape):
+                observer.column_viewed(op.name, source, result)
     if source._tracked and modes.grad_enabled and results:
         record_call(op, (source, *constants), results)
     return tuple(results)

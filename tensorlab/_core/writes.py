@@ -13,7 +13,7 @@ from tensorlab._backends.interface import Backend
 from tensorlab._base.dtypes import can_cast, dtype
 from tensorlab._base.modes import modes
 from tensorlab._base.shapes import Shape, dense_strides
-from tensorlab._core.calls import checked_rule, count_write, finish, locate, run_reference
+from tensorlab._core.calls import checked_rule, count_writes, finish, locate, run_reference
 from tensorlab._core.graph import (
     Edge,
     Gradients,
@@ -162,7 +162,7 @@ def apply_into(target: Tensor, op: type[Primitive], *args: Any) -> Tensor:
         backend.call(_compute_into, target._data, op, backend, arrays, spec)
     if observer or backend.is_gpu:
         finish(op, args, (target,), backend, mark, observer)
-    count_write(target, op.name)
+    count_writes((target,), op.name)
     if recording:
         written = alias(target)
         record_call(op, args, (written,))

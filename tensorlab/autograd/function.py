@@ -90,9 +90,10 @@ class FunctionCtx(Node):
     def _saved_tensors(self) -> list[SavedTensor]:
         return [each for each in self._saved or () if each is not None]
 
-    def _release(self) -> None:
+    def _release(self) -> bool:
         if self._saved:
             self._saved = None
+        return True
 
     def _run(self, grads: Gradients, edges: Sequence[Edge | None]) -> Gradients:
         if self._zero_fills:

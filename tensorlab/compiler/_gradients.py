@@ -123,9 +123,10 @@ class FusedBackward(Node):
             flowing[argument] = flowing[argument] + share if argument in flowing else share
         return [flowing.get(Operand(at)) for at in range(len(edges))]
 
-    def _release(self) -> None:
+    def _release(self) -> bool:
         if self._saved_tensors():
             self._kept = None
+        return True
 
     def _saved_tensors(self) -> list[SavedTensor]:
         return [each for each in self._kept or () if type(each) is SavedTensor]

@@ -25,7 +25,7 @@ class Log(Interceptor):
     """Writes each call down as the observer's callbacks that it should lead to."""
 
     def __init__(self):
-        self.seen = []
+        self.seen, self.views = [], set()
 
     def apply(self, op, *args):
         if op is ToDevice:
@@ -35,9 +35,9 @@ class Log(Interceptor):
         elif op in (Detach, Export):
             self.seen += [("detached", args[-1])] * args[0].requires_grad
         elif op is ViewDtype:
-            self.seen.append(("viewed", "view"))
+            self.views.add("view")
         elif issubclass(op, ViewPrimitive):
-            self.seen.append(("viewed", op.name))
+            self.views.add(op.name)
         else:
             written = [at for at in op.written_positions(len(args)) if args[at] is not None]
             self.seen += [("kernel", op.name)] + [("written", op.name)] * len(written)
@@ -59,14 +59,20 @@ class Witness:
     wants_outputs = False
 
     def __init__(self):
-        self.seen, self.nodes = [], []
+        self.seen, self.nodes, self.views = [], [], set()
 
     def node_made(self, node, results):
         self.nodes.append(node._sequence)
 
+    def column_viewed(self, op, source, result):
+        self.views.add(op)
+
+    def written(self, op, tensors):
+        self.seen += [("written", op)] * len(tensors)
+
     def __getattr__(self, name):
         assert inspect.isfunction(getattr(Observer, name))
-        if name in ("kernel", "created", "viewed", "written", "copied", "detached"):
+        if name in ("kernel", "created", "copied", "detached"):
             return lambda op, *rest: self.seen.append((name, op))
         return lambda *args: None
 
@@ -113,7 +119,8 @@ def test_an_interceptor_sees_all_that_the_observer_does(gpus, witness, device):
     log = Log()
     log.run(training_step, device)
     assert log.seen == witness.seen
-    kinds = {"kernel", "created", "viewed", "written", "detached"}
+    assert log.views > witness.views > set()  # The observer hears only of columns.
+    kinds = {"kernel", "created", "written", "detached"}
     assert {kind for kind, _ in log.seen} == kinds | ({"copied"} if device == "cuda" else set())
     assert modes.interceptors == ()
 

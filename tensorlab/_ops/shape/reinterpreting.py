@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tensorlab._base.dtypes import dtype
+from tensorlab._base.shapes import is_column
 from tensorlab._core.dispatch import apply
 from tensorlab._core.observer import slot
 from tensorlab._core.primitive import Primitive
@@ -41,8 +42,8 @@ class ViewDtype(Primitive):
     @staticmethod
     def execute(a: Tensor, element: dtype) -> Tensor:
         result = alias_as(a, _retyped(geometry_of(a), element))
-        if observer := slot.observer:
-            observer.viewed("view", a, (result,))
+        if is_column(result._data.shape) and (observer := slot.observer):
+            observer.column_viewed("view", a, result)
         return result
 
 

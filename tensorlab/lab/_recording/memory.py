@@ -212,9 +212,17 @@ class Memory:
             return
         self.tick = tick = self.tick + 1
         kind = WORKSPACE if event.is_workspace else _OTHER
-        inside = event.module, event.library
         device.live[event.storage] = Block(
-            event.storage, event.nbytes, event.site, tick, None, kind, 0, 0, *inside
+            event.storage,
+            event.nbytes,
+            event.site,
+            tick,
+            None,
+            kind,
+            0,
+            0,
+            event.module,
+            event.library,
         )
         total = device.by_line.get(event.site)
         if total is None:

@@ -43,8 +43,8 @@ def storages_alive(ledger: Ledger) -> Iterator[Event]:
 def _allocation(entry: Entry, site: Site) -> Alloc:
     gpu, history = entry.gpu, entry.tag or history_in(entry)
     nbytes, is_workspace = gpu.block_size(entry.block), history.kind == "workspace"
-    inside = history.module, history.library
-    return Alloc(history.id, gpu.label, nbytes, gpu.reserved, site, is_workspace, *inside)
+    module, library = history.module, history.library
+    return Alloc(history.id, gpu.label, nbytes, gpu.reserved, site, is_workspace, module, library)
 
 
 class GpuEvents:
@@ -90,7 +90,9 @@ class GpuEvents:
         for instrument in self._instruments:
             if instrument.streams.is_active:
                 instrument.streams.allocated(entry)
-            if instrument.inspector.ledger is ledger and not instrument.sampler.holds(entry, event):
+            if instrument.inspector.ledger is ledger and not (
+                instrument.options.sampled and instrument.sampler.holds(entry, event)
+            ):
                 instrument.bus.emit(event)
         if (kind := entry.tag.kind) is not None:  # A storage that has changed size keeps its kind.
             self._emit(ledger, KindAssigned(entry.tag.id, entry.gpu.label, kind))

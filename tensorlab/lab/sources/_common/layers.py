@@ -20,7 +20,7 @@ from tensorlab.lab.sources._common.inspector import Inspector
 from tensorlab.lab.sources._common.scopes import module_id, submodules
 
 MOST_PARAMETERS = 2048  # Of one optimizer.
-MOST_WEIGHTS = 2**21  # Elements that are copied to measure one step's update.
+MOST_WEIGHTS = 2**18  # Elements that are copied to measure one step's update.
 MOST_OF_OUTPUT = 2**14
 _LEAST_OF_PARAMETER = 1024
 # By a module's class: an output at or beyond these is saturated.
@@ -41,7 +41,7 @@ class OutputSample(NamedTuple):
         values = array_of(self.elements)
         assert values is not None
         if self.bounds is None:
-            return 1 - int(np.count_nonzero(values)) / len(values)
+            return 1 - int(np.count_nonzero(values != 0)) / len(values)
         return float(np.mean((values <= self.bounds[0]) | (values >= self.bounds[1])))
 
 
@@ -149,5 +149,5 @@ def _result(row: _Parameter, scale: float, rate: float | None) -> ParameterSampl
         math.sqrt(whole * np.einsum("i,i", each, each, dtype=np.float64))
         for each in (change, before)
     )
-    changed = int(np.count_nonzero(change)) / len(change)
+    changed = int(np.count_nonzero(change != 0)) / len(change)
     return ParameterSample(row.tensor, row.size, row.dtype, rate, gradient, update, weight, changed)

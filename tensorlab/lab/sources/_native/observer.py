@@ -13,29 +13,28 @@ from tensorlab._base.calls import factory_called
 from tensorlab._base.dtypes import FLOATING
 from tensorlab._base.events import Kernel
 from tensorlab._base.modes import modes
-from tensorlab._base.precision import allows_tf32
 from tensorlab._base.sites import UNKNOWN, Site, user_site
 from tensorlab._core.tensor_base import TensorBase
 from tensorlab.lab.sources._common import broadcasts, copies, cuts, discrete, softmaxes, training
 from tensorlab.lab.sources._common.failures import report_failure
 from tensorlab.lab.sources._common.history import StorageHistory, next_id
 from tensorlab.lab.sources._common.instrument import Instrument
-from tensorlab.lab.sources._common.roofline import rate_product
-from tensorlab.lab.sources._native.flops import PRODUCT_KINDS
 from tensorlab.lab.sources._native.inspector import NativeInspector, history_of
+from tensorlab.lab.sources._native.kernel_kinds import KernelKind
 from tensorlab.nn import Parameter
 
 if TYPE_CHECKING:
     from tensorlab._backends.interface import Backend
     from tensorlab._base.spans import Span
-    from tensorlab._core.graph import Edge, Gradients, Node
+    from tensorlab._core.calls import Call
+    from tensorlab._core.graph import Edge, Node
     from tensorlab._core.observer import ErrorKind
     from tensorlab._tensor import Tensor
 
 _blank = object.__new__
 _NO_SHAPE: events.Shape = ()
 _GENERIC_FACTORIES = frozenset({"empty", "normal", "random", "uniform"})
-_UNUSUAL_OPS = _GENERIC_FACTORIES | {"fused", "log_softmax", *discrete.DISCRETE_OPS, *PRODUCT_KINDS}
+_UNUSUAL_OPS = _GENERIC_FACTORIES | {"fused", "log_softmax", *discrete.DISCRETE_OPS}
 
 bus, inspector = Bus(), NativeInspector()
 instrument = Instrument(inspector, bus)
@@ -72,7 +71,9 @@ class NativeObserver:
         args: Sequence[Any],
         results: Sequence[Tensor],
         span: Span | None,
+        kept: Call | None,
     ) -> None:
+        kind = (kept and kept._observer_tag) or KernelKind(op, args, results, kept)
         node, thread = modes.running_node, instrument.thread
         event, call = _blank(Kernel), thread.call  # Its `__init__` would take longer than all this.
         if node is None:
@@ -83,18 +84,11 @@ class NativeObserver:
             event.module = call.module if call and call.in_backward else node._observer_module
         event.op, event.device, event.site = op, backend.label, site
         event.thread, event.span, event.forward = thread.ident, span, forward
-        if op not in _UNUSUAL_OPS:
-            event.flops = 0
-            bus.emit(event)
-        elif op in PRODUCT_KINDS:
-            kind = PRODUCT_KINDS[op](*args)
-            event.flops = kind.product_flops
-            if backend.is_gpu:
-                _rate_product(backend, kind, args, results)
-            bus.emit(event)
-        else:
-            event.flops = 0
-            bus.emit(event)
+        event.flops = kind.flops
+        if kind.product is not None and backend.is_gpu:
+            bus.emit(kind.rating(instrument, backend, args, results))
+        bus.emit(event)
+        if op in _UNUSUAL_OPS:
             op = _unusual_kernel(op, args, results, site)
         if not results:
             self._mutator.op, self._mutator.site = op, site
@@ -104,12 +98,11 @@ class NativeObserver:
                 storage.tag = next_id(), op, site
             elif not (history := history_of(storage)).op:
                 history.op = op
-            if node is None and result._data.ndim > 1:
-                shape = result._data.shape
-                if shape[-1] == 1:
-                    broadcasts.mark_added_axis(inspector, op, args, result)
-                elif shape[-1] == shape[-2]:
-                    broadcasts.check_pair(instrument, op, args, result, site)
+        if node is None:
+            for at in kind.columns:
+                broadcasts.mark_added_axis(inspector, op, args, results[at])
+            for at in kind.squares:
+                broadcasts.check_pair(instrument, op, args, results[at], site)
         if streams.is_active:
             streams.kernel(op, backend.label, args, results)
         if node is None and thread.is_following:
@@ -124,23 +117,22 @@ class NativeObserver:
         if instrument.options.check_values and not op.startswith("empty"):
             instrument.check_values(op, (), (tensor,), history.site)
 
-    def viewed(self, op: str, source: Tensor, results: Sequence[Tensor]) -> None:
-        for result in results:
-            if result._data.ndim > 1 and result._data.shape[-1] == 1:
-                broadcasts.mark_added_axis(inspector, op, (source,), result)
+    def column_viewed(self, op: str, source: Tensor, result: Tensor) -> None:
+        broadcasts.mark_added_axis(inspector, op, (source,), result)
 
-    def written(self, op: str, tensor: Tensor) -> None:
+    def written(self, op: str, tensors: Sequence[Tensor]) -> None:
         site = self._mutator.site if op is self._mutator.op else user_site(3)
-        history = tensor._storage.tag
-        if type(history) is not StorageHistory:
-            history = history_of(tensor._storage)
-        if history.kind == "gradient":
-            copies.report_write(instrument, op, history, site)
-        else:  # The same, written out: an optimizer writes several times for each parameter.
-            history.written_at = site
-            history.writes += 1
-        if history.accesses:
-            streams.written(op, tensor, history)
+        for tensor in tensors:
+            history = tensor._storage.tag
+            if type(history) is not StorageHistory:
+                history = history_of(tensor._storage)
+            if history.kind == "gradient":
+                copies.report_write(instrument, op, history, site)
+            else:  # The same, written out: an optimizer writes several times for each parameter.
+                history.written_at = site
+                history.writes += 1
+            if history.accesses:
+                streams.written(op, tensor, history)
 
     def copied(
         self, op: str, source: Tensor, target: Tensor, non_blocking: bool, span: Span | None
@@ -245,8 +237,7 @@ class NativeObserver:
         nodes = tuple(edge[0]._sequence for edge in edges)
         training.backward_started(instrument, roots, nodes, site, create_graph, is_outermost)
 
-    def node_run(self, node: Node, grads: Gradients) -> None:
-        instrument.steps.node_run(node._sequence, not node._edges, grads)
+    node_run = instrument.steps.node_run
 
     def node_released(self, node: Node) -> None:
         if node._sequence in instrument.nodes.by_number:  # Those of a repeated step are not.
@@ -317,13 +308,6 @@ class NativeObserver:
 
     def step_ended(self, optimizer: Any) -> None:
         training.step_ended(instrument, optimizer)
-
-
-def _rate_product(gpu: Any, kind: Any, args: Sequence[Any], results: Sequence[Tensor]) -> None:
-    tf32 = kind.precision is not None and allows_tf32(kind.precision)
-    card = gpu.profile if gpu.simulated else gpu.name
-    sizes = kind, results[0]._dtype if results else None
-    rate_product(instrument, card, kind.product_flops, (*args, *results), tf32, sizes)
 
 
 def _unusual_kernel(op: str, args: Sequence[Any], results: Sequence[Tensor], site: Site) -> str:

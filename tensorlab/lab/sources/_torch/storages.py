@@ -154,9 +154,11 @@ def _untracked_size(info: StorageInfo, storage: torch.UntypedStorage) -> int:
 def simulated_storage_of(tensor: torch.Tensor) -> StorageInfo | None:
     """The record of a tensor that is on a simulated GPU or has no data."""
     try:
-        return simulated_storage(storage_of(tensor))
+        info = storage_of(tensor).__dict__.get("_tensorlab")
     except RuntimeError:
         return None
+    # `simulated_storage`, written out: this runs for each operand of each op.
+    return info if type(info) is StorageInfo and info.host is not None else None
 
 
 def simulated_part_of(tensor: torch.Tensor) -> StorageInfo | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -51,6 +52,7 @@ _ABOVE_KERNELS = compat.dispatch_keys(
 )
 _SCATTERS = ("scatter", "scatter_add", "index_add", "index_put")
 _PICKING_NODE = re.compile(r"(Gather|Index|IndexSelect|Topk|Sort|Kthvalue|Max|Min)Backward\d")
+_is_meta = attrgetter("is_meta")
 _HOST_REFUSAL = re.compile(r"you tried to allocate (\d+) bytes")
 
 
@@ -129,7 +131,7 @@ class _Call:
         for card in cards:
             refusals.check_in_force(card)
         if cards and kwargs.get("device") is None:
-            is_mixed = len(places) > 1 or any(id(each) not in self.records for each in self.inputs)
+            is_mixed = len(places) > 1 or not self.records.keys() >= set(map(id, self.inputs))
             if is_mixed and op.base == "_foreach_copy_":
                 return _copy_one_by_one(*args)
             if is_mixed and not refusals.may_mix(op, args, kwargs, self.inputs, self.card_of):
@@ -146,7 +148,7 @@ class _Call:
 
     def _on_host(self, value: Any) -> Any:
         if not isinstance(value, Tensor):
-            return [self._on_host(each) for each in value] if type(value) is list else value
+            return list(map(self._on_host, value)) if type(value) is list else value
         key = id(value)
         if (same := self.host_views.get(key)) is None:
             info = self.records.get(key)
@@ -156,13 +158,13 @@ class _Call:
         return same
 
     def _compute(self, gpu: Any) -> Any:
-        if process.assumer is not None or any(info.is_meta for info in self.records.values()):
+        if process.assumer is not None or any(map(_is_meta, self.records.values())):
             return self._plan(gpu)
         op, where = self.op, self.kwargs.get("device")
         nbytes = costs.foreseen_bytes(op, self.args, self.kwargs)
         if nbytes and gpu is not None and nbytes > gpu.capacity - gpu.allocated:
             allocate(gpu, nbytes)  # To run out before the host tries.
-        args = [self._on_host(arg) for arg in self.args]
+        args = list(map(self._on_host, self.args))
         kwargs = {name: self._on_host(value) for name, value in self.kwargs.items()}
         if where is not None and where.type in ("cpu", "cuda"):
             kwargs["device"] = CPU

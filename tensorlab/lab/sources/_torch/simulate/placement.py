@@ -118,7 +118,8 @@ def place(result: torch.Tensor, gpu: Any) -> torch.Tensor:
         result = torch.zeros(result.shape, dtype=result.dtype, device=result.device)
     memory = storage_of(result)
     nbytes = memory.nbytes()
-    layout = dtype, offset, size, stride = _layout_of(result)
+    dtype, offset = result.dtype, result.storage_offset()
+    size, stride = result.size(), result.stride()
     if gpu is None:
         info, where = StorageInfo(StorageHistory("cpu", next_id())), CPU
     else:
@@ -129,7 +130,8 @@ def place(result: torch.Tensor, gpu: Any) -> torch.Tensor:
         info.is_meta, info.host = True, _untouched(nbytes)
         memory = storage_of(info.host)
     else:
-        info.host, info.layout = result, None if _has_flags(result) else layout
+        has_flags = result.is_conj() or result.is_neg()
+        info.host, info.layout = result, None if has_flags else (dtype, offset, size, stride)
     storage = compat.storage_at_address(memory.data_ptr(), where, nbytes)
     storage.__dict__["_tensorlab"] = info
     placed = _blank(where, dtype, torch.is_inference_mode_enabled()).view(0)
@@ -145,25 +147,19 @@ def pin(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def _layout_of(tensor: torch.Tensor) -> tuple[Any, ...]:
-    return tensor.dtype, tensor.storage_offset(), tensor.size(), tensor.stride()
-
-
-def _has_flags(tensor: torch.Tensor) -> bool:
-    return tensor.is_conj() or tensor.is_neg()
-
-
 def host_view(tensor: torch.Tensor, info: StorageInfo, may_resize: bool = False) -> torch.Tensor:
     """A CPU tensor over the same memory."""
-    layout = dtype, offset, size, stride = _layout_of(tensor)
-    if layout == info.layout and not (may_resize or _has_flags(tensor)):
+    dtype, offset = tensor.dtype, tensor.storage_offset()
+    size, stride = tensor.size(), tensor.stride()
+    has_flags = tensor.is_conj() or tensor.is_neg()
+    if (dtype, offset, size, stride) == info.layout and not (may_resize or has_flags):
         return info.host
     if info.layout and dtype is info.layout[0]:
         same = info.host.as_strided(size, stride, offset)
     else:
         same = torch.empty(0, dtype=dtype, device=CPU)
         same.set_(storage_of(info.host), offset, size, stride)
-    return _with_flags_of(tensor, same)
+    return _with_flags_of(tensor, same) if has_flags else same
 
 
 def meta_like(tensor: torch.Tensor) -> torch.Tensor:
