@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import repeat
 from math import inf, prod
+from operator import is_
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from tensorlab._backends.waits import read_back, wait_for
 from tensorlab._base.dtypes import float32, is_half
 from tensorlab._base.modes import modes
 from tensorlab._base.shapes import dense_strides
+from tensorlab._core.graph import may_need_grad
 from tensorlab._core.observer import Observer, slot
 from tensorlab._core.operands import common_backend, simulation_ended
 from tensorlab._core.primitive import Primitive, Spec
@@ -35,6 +38,7 @@ from tensorlab._core.work import KnownWork, work_of
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
 
+_MANY = 16
 _NO_WORK = Work(MOVE, float32, 0, 0)  # Only a modelled clock needs to know the work.
 
 
@@ -89,6 +93,8 @@ class Call:
         if op.mutates:
             written = map(args.__getitem__, op.written_positions(len(args)))
             count_writes([each for each in written if each is not None], op.name)
+        if tracked and len(self.tensors) > _MANY:  # Views count as tracked, and are often joined.
+            tracked = may_need_grad(map(args.__getitem__, self.tensors))
         if tracked and results and modes.grad_enabled:
             record_call(op, args, results, self.programs)
         return results[0] if self.is_single else tuple(results)
@@ -265,12 +271,12 @@ def run_reference(op: type[Primitive], backend: Backend, arrays: list[Any]) -> A
 
 
 def _fresh(xp: Any, array: Array, others: list[Any]) -> bool:
-    flags, is_view = array.flags, array.base is not None
+    flags, owner = array.flags, array.base
     if not flags.c_contiguous or not getattr(flags, "writeable", True):
         return False
+    if owner is None:
+        return not any(map(is_, others, repeat(array)))
     for other in others:
-        if other is array:
-            return False
-        if is_view and isinstance(other, xp.ndarray) and xp.may_share_memory(array, other):
+        if isinstance(other, xp.ndarray) and (other is array or xp.may_share_memory(array, other)):
             return False
     return True

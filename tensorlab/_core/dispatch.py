@@ -116,7 +116,7 @@ def _decide(op: type[Primitive], backend: Backend | None, *args: Any) -> Any:
     call.drop_declined_kernel(args)
     if len(_bound) >= _MOST_KINDS:
         _bound.clear()
-    run = bind(call, args)
+    run = bind(call, args) if len(args) <= _MOST_ARGUMENTS else call.run
     if _may_read_default_dtype(call, args):
         run = partial(_under_default_dtype, dtypes.get_default_dtype(), run, op, backend)
     _bound[kind] = run
@@ -140,9 +140,15 @@ def _under_default_dtype(
 
 def _kind_of(op: type[Primitive], backend: Backend | None, args: Sequence[Any]) -> Any:
     """The key that `apply` or an entry point looks up; None if the call cannot be kept."""
-    if len(args) > _MOST_ARGUMENTS or (op.mutates and op.variadic):  # As optimizers' updates are.
+    if op.mutates and op.variadic:  # As optimizers' updates are.
         return None
     kind: list[Any] = [op if backend is None else (op, backend)]
+    if len(args) > _MOST_ARGUMENTS:  # Many pieces are kept if they are alike, as one and a count.
+        first = len(op.parameters) - 1
+        keys = set(map(getattr, args[first:], _KEY, repeat(None)))
+        if len(keys) > 1 or None in keys:
+            return None
+        kind, args = [(*kind, len(args))], args[: first + 1]
     for arg in args:
         if isinstance(arg, TensorBase):
             kind.append(key_of(arg))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import traceback
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensorlab._backends.interface import Backend
@@ -202,6 +202,16 @@ def needs_grad(tensor: Any) -> bool:
     if not tensor._tracked:
         return False
     return (tensor._leaf is not None and tensor._leaf.requires_grad) or bool(history_of(tensor))
+
+
+def may_need_grad(tensors: Iterable[Tensor]) -> bool:
+    """False only if none does. For many tensors it is far quicker than `needs_grad`."""
+    for tensor in tensors:
+        if tensor._edge is not None or tensor._leaf is not None:
+            return True
+        if (view := tensor._view) is not None and view.version != tensor._counter.version:
+            return True
+    return False
 
 
 def attach(tensor: Tensor, node: Node, output: int) -> None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import sys
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorlab._backends.cpu.jit.flow import loop, spans
-from tensorlab._backends.cpu.jit.kernel import Kernel, Task, tasks_for
+from tensorlab._backends.cpu.jit.kernel import Kernel, Task, Variant, tasks_for
 from tensorlab._backends.cpu.jit.memory import Pointer
 from tensorlab._backends.cpu.jit.target import LANES
 from tensorlab._backends.cpu.jit.values import Value, fma
@@ -18,6 +18,7 @@ from tensorlab._backends.cpu.kernels.copies import cast, dense, is_float, wide
 from tensorlab._backends.cpu.kernels.tiles import Matrix
 from tensorlab._backends.cpu.pool import empty
 from tensorlab._backends.cpu.threads import get_num_threads
+from tensorlab._base.shapes import Shape
 
 # Multiplications. Below this, BLAS keeps to one thread. Apple's has hardware that we cannot reach.
 _LEAST_WORK = float("inf") if sys.platform == "darwin" else 1 << 18
@@ -89,7 +90,6 @@ def _few_rows(
                 out.row(i)[at] = fma(out.row(i)[at], alpha, extra)
 
 
-@functools.lru_cache(maxsize=1024)
 def _grid(batch: int, m: int, n: int, k: int, threads: int) -> tuple[int, int, int]:
     """The tasks, and how many pieces each product is cut into down and across."""
     threads = max(1, min(threads, batch * m * n * k >> 18))
@@ -106,6 +106,47 @@ def _grid(batch: int, m: int, n: int, k: int, threads: int) -> tuple[int, int, i
     return batch * down * across, down, across
 
 
+class _Plan(NamedTuple):
+    shape: Shape  # Of the result.
+    swaps: bool  # The operands change places.
+    variant: Variant
+    tasks: int
+    addend_step: int
+    sizes: tuple[int, ...]  # The kernel's arguments after `alpha`.
+    scratch: int
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(
+    element: np.dtype[Any],
+    a_shape: Shape,
+    a_strides: Shape,
+    n: int,
+    b_strides: Shape,
+    addend_size: int | None,
+    threads: int,
+) -> _Plan:
+    shape, (batch, m, k) = (*a_shape[:-1], n), (1, *a_shape)[-3:]
+    strides = (0, *a_strides)[-3:] + (0, *b_strides)[-3:]
+    steps = [stride // element.itemsize for stride in strides]
+    addend_step = n if addend_size is not None and addend_size > n else 0
+    if swaps := n == 1 and m > 1 and addend_size is None:  # A column is laid out just as a row is.
+        m, n = 1, m
+        steps = [steps[3], steps[5], steps[4], steps[0], steps[2], steps[1]]
+    if m <= tiles.FEW_ROWS and steps[2] == 1 and 1 in steps[4:]:
+        tasks = min(tasks_for(batch * n * k // 4), threads)
+        kernel, scratch = _few_rows, 0
+        sizes = steps[5] != 1, batch, 1 if batch % tasks == 0 else tasks, m, n, k, *steps
+    else:
+        tasks, down, across = _grid(batch, m, n, k, threads)
+        kernel, scratch = _product, tiles.SCRATCH_BYTES
+        sizes = batch, down, across, m, n, k, *steps
+    array = np.empty(0, element)
+    examples = array, array, array, None if addend_size is None else array, addend_step, 1.0
+    variant = kernel.variant((*examples, *sizes))
+    return _Plan(shape, swaps, variant, tasks, addend_step, sizes, scratch)
+
+
 def product(
     a: np.ndarray, b: np.ndarray, addend: np.ndarray | None = None, alpha: float = 1.0
 ) -> np.ndarray:
@@ -113,28 +154,13 @@ def product(
 
     All are float32 or all float64. `addend` is a contiguous row, or a contiguous matrix.
     """
-    size = a.itemsize
-    if a.ndim == 2:
-        (m, k), n, batch = a.shape, b.shape[1], 1
-        strides = (0, *a.strides, 0, *b.strides)
-    else:
-        (batch, m, k), n = a.shape, b.shape[2]
-        strides = a.strides + b.strides
-    out = empty((*a.shape[:-1], n), a.dtype)
-    addend_step = n if addend is not None and addend.size > n else 0
-    steps = [stride // size for stride in strides]
-    if n == 1 and m > 1 and addend is None:  # A column is laid out just as a row is.
-        a, b, m, n = b, a, 1, m
-        steps = [steps[3], steps[5], steps[4], steps[0], steps[2], steps[1]]
-    if m <= tiles.FEW_ROWS and steps[2] == 1 and 1 in steps[4:]:
-        tasks = min(tasks_for(batch * n * k // 4), get_num_threads())
-        across = 1 if batch % tasks == 0 else tasks
-        sizes = (batch, across, m, n, k)
-        _few_rows(tasks, out, a, b, addend, addend_step, alpha, steps[5] != 1, *sizes, *steps)
-        return out
-    tasks, down, across = _grid(batch, m, n, k, get_num_threads())
-    args = (out, a, b, addend, addend_step, alpha, batch, down, across, m, n, k)
-    _product(tasks, *args, *steps, scratch=tiles.SCRATCH_BYTES)
+    layouts = a.dtype, a.shape, a.strides, b.shape[-1], b.strides
+    plan = _plan(*layouts, None if addend is None else addend.size, get_num_threads())
+    shape, swaps, variant, tasks, addend_step, sizes, scratch = plan
+    out = empty(shape, a.dtype)
+    if swaps:
+        a, b = b, a
+    variant.run(tasks, (out, a, b, addend, addend_step, float(alpha), *sizes), scratch)
     return out
 
 

@@ -23,18 +23,25 @@ from tensorlab._backends.cpu.pool import empty
 _MOST_BINS = 1 << 28
 
 
+@functools.lru_cache(1024)
+def _shapes(shape: tuple[int, ...], dims: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+    """A result's, with the reduced dimensions and without."""
+    return kept_shape(shape, dims), tuple(size for at, size in enumerate(shape) if at not in dims)
+
+
 def _reduce(
     how: str, a: np.ndarray, dims: tuple[int, ...], keepdim: bool, element: Any = None
 ) -> Any:
     result_type = a.dtype if element is None else element._numpy
     if a.size < SMALL or not is_float(a.dtype) or not is_float(result_type):
         return NotImplemented
-    result = empty(kept_shape(a.shape, dims), result_type)
+    kept, squeezed = _shapes(a.shape, dims)
+    result = empty(kept if keepdim else squeezed, result_type)  # The dispatcher would check a view.
     if how == "mean":
-        identity.reduce("sum", result, (a,), a.size // result.size)
+        identity.reduce("sum", result.reshape(kept), (a,), a.size // result.size)
     else:
-        identity.reduce(how, result, (a,))
-    return result if keepdim else result.squeeze(dims)
+        identity.reduce(how, result.reshape(kept), (a,))
+    return result
 
 
 reduce_sum = functools.partial(_reduce, "sum")

@@ -31,6 +31,7 @@ from tensorlab._backends.cpu.pool import empty
 from tensorlab._backends.cpu.threads import get_num_threads
 
 _LEAST = 4096
+_TINY_PART = 256  # Elements. Below this, a second copy costs less than NumPy's set-up.
 _MANY_PARTS = 16
 
 
@@ -234,9 +235,22 @@ def _concatenated(parts: tuple[np.ndarray, ...], dim: int, **result: Any) -> Any
         return NotImplemented
 
 
+def _end_to_end(parts: tuple[np.ndarray, ...], element: np.dtype[Any]) -> np.ndarray | None:
+    """The elements of contiguous parts, which `bytes` joins in a quarter of NumPy's time."""
+    if [part.dtype for part in parts].count(element) < len(parts):
+        return None
+    try:
+        return np.frombuffer(b"".join(parts), element)  # type: ignore[arg-type]
+    except TypeError:  # A part is strided.
+        return None
+
+
 def cat(dim: int, element: Any, *parts: np.ndarray) -> Any:
     first = parts[0]
     if len(parts) >= _MANY_PARTS and first.size < SMALL:
+        is_tiny = dim == 0 and 0 < first.size < _TINY_PART and parts[-1].size < _TINY_PART
+        if is_tiny and (joined := _end_to_end(parts, element._numpy)) is not None:
+            return joined.reshape(-1, *first.shape[1:]).copy()
         return _concatenated(parts, dim, dtype=element._numpy)
     if sum([part.size for part in parts]) < 2 * SMALL * len(parts) or first.dtype.kind == "c":
         return NotImplemented
@@ -255,7 +269,12 @@ def stack(dim: int, element: Any, *parts: np.ndarray) -> Any:
     shape = parts[0].shape
     if parts[0].size >= 2 * SMALL:
         return cat(dim, element, *[np.expand_dims(part, dim) for part in parts])
-    if len(parts) < _MANY_PARTS or dim == len(shape):
+    if len(parts) < _MANY_PARTS:
+        return NotImplemented
+    is_tiny = dim == 0 and 0 < parts[0].size < _TINY_PART
+    if is_tiny and (flat := _end_to_end(parts, element._numpy)) is not None:
+        return flat.reshape(len(parts), *shape).copy()
+    if dim == len(shape):
         return NotImplemented
     out = empty((*shape[:dim], len(parts), *shape[dim:]), element._numpy)
     joined = out.reshape(*shape[:dim], len(parts) * shape[dim], *shape[dim + 1 :])
