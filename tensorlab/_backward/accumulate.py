@@ -6,7 +6,7 @@ import sys
 import threading
 from collections.abc import Iterable
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tensorlab._backends.cpu import HOST
 from tensorlab._base.dtypes import float32
@@ -54,16 +54,15 @@ def accumulate(leaf: Tensor, grads: Gradients) -> None:
 
 def clear_gradients(leaves: Iterable[Tensor], set_to_none: bool) -> None:
     """What `zero_grad` does, for a module or an optimizer."""
-    for leaf in leaves:
-        if leaf._grad is None:
-            continue
+    cleared: list[Any] = [leaf for leaf in leaves if leaf._grad is not None]
+    for leaf in cleared:
         if set_to_none:
-            leaf.grad = None
-            continue
-        leaf._grad._edge = None
-        leaf._grad.requires_grad_(False).zero_()
-        if observer := slot.observer:
-            observer.gradient_cleared(leaf)
+            leaf._grad = None
+        else:
+            leaf._grad._edge = None
+            leaf._grad.requires_grad_(False).zero_()
+    if cleared and (observer := slot.observer):
+        observer.gradients_cleared(cleared)
 
 
 def retain(tensor: Tensor, grad: Tensor) -> None:

@@ -411,8 +411,8 @@ class GradientAccumulated(Event):
 
 
 @dataclass(slots=True)
-class GradientCleared(Event):
-    leaf: int
+class GradientsCleared(Event):
+    leaves: list[int]
 
 
 @dataclass(slots=True)

@@ -97,8 +97,8 @@ class Observer(Protocol):
     def gradient_accumulated(self, leaf: Tensor, had_gradient: bool) -> None:
         """A leaf's `.grad` was set or added to."""
 
-    def gradient_cleared(self, leaf: Tensor) -> None:
-        """A leaf's `.grad` was set to None, or zeroed by `zero_grad`."""
+    def gradients_cleared(self, leaves: Sequence[Tensor]) -> None:
+        """Each leaf's `.grad` was set to None, or zeroed by `zero_grad`."""
 
     def module_entered(self, module: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None: ...
 

@@ -111,7 +111,7 @@ class AutogradMethods(TensorBase):
     def grad(self: Any, grad: Tensor | None) -> None:
         if grad is None:
             if (observer := slot.observer) and self._grad is not None:
-                observer.gradient_cleared(self)
+                observer.gradients_cleared((self,))
         elif not isinstance(grad, TensorBase):
             raise TypeError(f"assigned grad must be a Tensor or None, not {type(grad).__name__}")
         elif grad is self:

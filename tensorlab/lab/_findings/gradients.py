@@ -9,7 +9,7 @@ from tensorlab._base.events import (
     BackwardSkipped,
     Failed,
     GradientAccumulated,
-    GradientCleared,
+    GradientsCleared,
     GraphCut,
     Operand,
     StepEnded,
@@ -333,9 +333,10 @@ class MissingZeroGrad(Rule):
     def ended(self, event: BackwardEnded) -> None:
         self._leaf_of.trim()
 
-    @on(GradientCleared)
-    def cleared(self, event: GradientCleared) -> None:
-        self._used.pop(event.leaf, None)
+    @on(GradientsCleared)
+    def cleared(self, event: GradientsCleared) -> None:
+        for leaf in event.leaves:
+            self._used.pop(leaf, None)
 
     @on(Write)
     def written(self, event: Write) -> None:

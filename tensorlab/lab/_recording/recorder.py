@@ -38,7 +38,7 @@ _FREQUENT = frozenset(
         events.NodeReleased,
         events.NodeDied,
         events.GradientAccumulated,
-        events.GradientCleared,
+        events.GradientsCleared,
         events.ModuleEntered,
         events.ModulesFound,
         events.OwnerAssigned,

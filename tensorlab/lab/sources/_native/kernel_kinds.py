@@ -39,7 +39,7 @@ class KernelKind:
     def __init__(
         self, op: str, args: Sequence[Any], results: Sequence[Tensor], kept: Call | None
     ) -> None:
-        self.product = _PRODUCTS[op](*args) if op in _PRODUCTS else None
+        self.product: Any = _PRODUCTS[op](*args) if op in _PRODUCTS else None
         self.flops = 0 if self.product is None else self.product.product_flops
         self._ratings: dict[bool, ProductRated] = {}  # By whether TF32 is allowed.
         self.columns: list[int] = []  # This and the next are positions among the results.

@@ -259,8 +259,9 @@ class NativeObserver:
         number = (leaf._observer_tag or inspector.tensor_history(leaf)).id
         training.gradient_accumulated(instrument, number, leaf._grad, not had_gradient)
 
-    def gradient_cleared(self, leaf: Tensor) -> None:
-        bus.emit(events.GradientCleared((leaf._observer_tag or inspector.tensor_history(leaf)).id))
+    def gradients_cleared(self, leaves: Sequence[Tensor]) -> None:
+        ids = [(leaf._observer_tag or inspector.tensor_history(leaf)).id for leaf in leaves]
+        bus.emit(events.GradientsCleared(ids))
 
     def module_entered(self, module: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         if instrument.thread.call is None:
