@@ -48,6 +48,7 @@ class Call:
     keys: Sequence[TensorKey] = ()  # Of the results, once it is `kept`.
     programs: GradientPrograms | None = None
     work: KnownWork | None = None
+    written: Sequence[int] = ()  # The positions of the tensors that it writes to.
     was_declined = False  # By the tuned kernel.
     _observer_tag: Any = None
 
@@ -58,6 +59,8 @@ class Call:
         self.is_single = type(ruled) is Spec
         self.specs: Sequence[Spec] = (ruled,) if self.is_single else ruled
         self.kernel = self.backend.kernel_for(op)
+        if op.mutates:
+            self.written = [at for at in op.written_positions(len(args)) if args[at] is not None]
 
     def kept(self) -> None:
         """Work out what only a call that repeats is worth."""
@@ -91,8 +94,7 @@ class Call:
             arrays[position] = arrays[position][()]
         results = self._produce(args, arrays)
         if op.mutates:
-            written = map(args.__getitem__, op.written_positions(len(args)))
-            count_writes([each for each in written if each is not None], op.name)
+            count_writes([args[at] for at in self.written], op.name)
         if tracked and len(self.tensors) > _MANY:  # Views count as tracked, and are often joined.
             tracked = may_need_grad(map(args.__getitem__, self.tensors))
         if tracked and results and modes.grad_enabled:

@@ -27,6 +27,7 @@ from tensorlab._core.tensor_key import key_of
 
 _MOST_KINDS = 4096
 _MOST_ARGUMENTS = 32
+_MOST_UPDATED = 512  # Each subset of parameters that has gradients is a kind, and takes room.
 _ATOMS = (type(None), bool, int, float, str, dtypes.dtype, Enum, type, FunctionType)
 _KEY = repeat("_tensor_key")
 
@@ -42,7 +43,7 @@ def apply(op: type[Primitive], *args: Any) -> Any:
         return op.execute(*args)
     if not op.rule_reads_numbers:
         return op.call(*args)
-    if len(args) > _MOST_ARGUMENTS:
+    if len(args) > _MOST_ARGUMENTS or (op.mutates and op.variadic):
         return _decide(op, None, *args)
     try:
         run = _bound.get((op, *map(getattr, args, _KEY, args), *map(type, args)))
@@ -140,8 +141,10 @@ def _under_default_dtype(
 
 def _kind_of(op: type[Primitive], backend: Backend | None, args: Sequence[Any]) -> Any:
     """The key that `apply` or an entry point looks up; None if the call cannot be kept."""
-    if op.mutates and op.variadic:  # As optimizers' updates are.
-        return None
+    if op.mutates and op.variadic:  # An optimizer's update, whose rule reads only its tensors.
+        if len(tensors := args[len(op.parameters) - 1 :]) > _MOST_UPDATED:
+            return None
+        return op, *[each if each is None else each._tensor_key or key_of(each) for each in tensors]
     kind: list[Any] = [op if backend is None else (op, backend)]
     if len(args) > _MOST_ARGUMENTS:  # Many pieces are kept if they are alike, as one and a count.
         first = len(op.parameters) - 1

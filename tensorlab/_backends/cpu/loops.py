@@ -165,10 +165,15 @@ class Loop:
         self._reducing = Kernel(self._write_reduction, name)
         self._schedules: dict[tuple[Any, ...], _Schedule] = {}
 
-    def map(self, results: Sequence[np.ndarray], operands: Sequence[Any]) -> Variant:
-        """Fill `results`, which have one shape and at least one element."""
+    def map(
+        self, results: Sequence[np.ndarray], operands: Sequence[Any], key: Any = None
+    ) -> Variant:
+        """Fill `results`, which have one shape and at least one element.
+
+        A `key` is something shorter than the `signature` of all of them, which determines it.
+        """
         everything = (*results, *operands)
-        key = _signature(everything)
+        key = key or signature(everything)
         schedule = self._schedules.get(key)
         if schedule is None:
             arrays = [each for each in everything if type(each) is np.ndarray]
@@ -192,7 +197,7 @@ class Loop:
         `how` is "sum", "prod", "max" or "min". The first two are kept in float64, and a sum is
         divided by `divisor`.
         """
-        key = (how, *_signature((result, *operands)))
+        key = (how, *signature((result, *operands)))
         schedule = self._schedules.get(key) or self._remember(
             key, self._schedule_reduction(how, result, operands)
         )
@@ -308,7 +313,7 @@ _PARTIAL = np.dtype(np.float64)
 _ELEMENTS = {"double": np.float64, "float": np.float32}
 
 
-def _signature(operands: Sequence[Any]) -> tuple[Any, ...]:
+def signature(operands: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(
         [
             (each.dtype, each.shape, each.strides)

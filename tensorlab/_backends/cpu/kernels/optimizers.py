@@ -13,7 +13,7 @@ from tensorlab._backends.cpu.jit.memory import rounded
 from tensorlab._backends.cpu.jit.values import Value, where
 from tensorlab._backends.cpu.kernels.common import FEW
 from tensorlab._backends.cpu.kernels.copies import is_float
-from tensorlab._backends.cpu.loops import Loop
+from tensorlab._backends.cpu.loops import Loop, signature
 from tensorlab._backends.interface import Kernel
 
 Rounding = Callable[[Value], Value]
@@ -41,19 +41,27 @@ def _update(
             arrays = [each for each in tensors if each is not None]
             if sum([each.size for each in arrays]) < 4 * FEW:
                 return NotImplemented
-            if not all(map(is_float, {each.dtype for each in arrays})):
+            elements = {each.dtype for each in arrays}
+            are_dense = all([each.flags.carray for each in arrays])  # That includes writeable.
+            if not (are_dense or all(each.flags.writeable for each in arrays)):
                 return NotImplemented
-            if not all(each.flags.writeable for each in arrays):
+            if not all(map(is_float, elements)):
                 return NotImplemented
             width = len(tensors) // len(steps)
             by_step = {step: _plain(coefficients(settings, step)) for step in set(steps)}
             rounds = arrays[0].itemsize == 2 and not getattr(settings, "fused", False)
             half = arrays[0].dtype.name if rounds else None
+            # Rows of dense arrays of one dtype differ only in their sizes.
+            absent = tuple([each is None for each in tensors[:width]])
+            are_alike = are_dense and len(elements) == 1
+            are_alike = are_alike and [each is None for each in tensors] == [*absent] * len(steps)
+            kinds = {step: (half, *elements, absent, signature(by_step[step])) for step in by_step}
             for index, step in enumerate(steps):
                 row = tensors[index * width : (index + 1) * width]
                 if row[0].size:
                     results = [row[0], *[each for each in row[2:] if each is not None]]
-                    loop.map(results, (half, *row, *by_step[step]))
+                    key = (kinds[step], row[0].size) if are_alike else None
+                    loop.map(results, (half, *row, *by_step[step]), key)
             return None
 
         return kernel
