@@ -42,7 +42,7 @@ def _update(
             if sum([each.size for each in arrays]) < 4 * FEW:
                 return NotImplemented
             elements = {each.dtype for each in arrays}
-            are_dense = all([each.flags.carray for each in arrays])  # That includes writeable.
+            are_dense = all(each.flags.carray for each in arrays)  # That includes writeable.
             if not (are_dense or all(each.flags.writeable for each in arrays)):
                 return NotImplemented
             if not all(map(is_float, elements)):

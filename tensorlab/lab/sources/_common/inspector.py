@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple
 
@@ -30,6 +30,17 @@ class Download(NamedTuple):
     event: TimedEvent
     values: Any
     wait: Callable[[], object]  # For `event`. It is not reported as the program's.
+
+
+def tensors_of_type(kind: type, values: Iterable[Any]) -> list[Any]:
+    """Those among an op's arguments or results, which nest no deeper than a list."""
+    found = []
+    for value in values:
+        if isinstance(value, kind):
+            found.append(value)
+        elif type(value) is list or type(value) is tuple:
+            found += [each for each in value if isinstance(each, kind)]
+    return found
 
 
 class Inspector(ABC):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from tensorlab._base.bus import Bus
@@ -13,7 +14,7 @@ from tensorlab._base.sites import Site
 from tensorlab.lab.sources._common.activations import ActivationCounter
 from tensorlab.lab.sources._common.clipping import ClipWatcher
 from tensorlab.lab.sources._common.history import StorageHistory
-from tensorlab.lab.sources._common.inspector import Inspector
+from tensorlab.lab.sources._common.inspector import Inspector, tensors_of_type
 from tensorlab.lab.sources._common.known_modules import KnownModules
 from tensorlab.lab.sources._common.learning import LearningSampler
 from tensorlab.lab.sources._common.leaves import LeafChecker
@@ -55,6 +56,7 @@ class Instrument:
 
     def __init__(self, inspector: Inspector, bus: Bus) -> None:
         self.inspector, self.bus = inspector, bus
+        self.tensors_among = partial(tensors_of_type, inspector.tensor_type)
         self.options = RecordingOptions()
         self.thread = ThreadState()
         self.compiled_calls = 0  # Each may have written to any tensor, unseen.
@@ -133,13 +135,3 @@ class Instrument:
         return Operand(
             *ids, history.writes, history.device, shape, history.origin, history.written_at
         )
-
-    def tensors_among(self, values: Any) -> list[Any]:
-        """Looking one level into lists, as `cat` and `foreach` ops take them."""
-        kind, found = self.inspector.tensor_type, []
-        for value in values:
-            if isinstance(value, kind):
-                found.append(value)
-            elif type(value) is list or type(value) is tuple:
-                found += [each for each in value if isinstance(each, kind)]
-        return found

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from tensorlab.lab.sources._common.inspector import tensors_of_type
 from tensorlab.lab.sources._torch import compat, profiler
 
 __tracebackhide__ = True  # Users' errors pass through here; pytest leaves these frames out.
@@ -151,14 +152,4 @@ class _Operators(dict[str, Operator]):
 
 
 operators, profiled_operators = _Operators(Operator), _Operators(ProfiledOperator)
-
-
-def tensors_in(values: Any) -> list[torch.Tensor]:
-    """Those of an operator's arguments or results, which nest no deeper than a list."""
-    found = []
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            found.append(value)
-        elif type(value) is list or type(value) is tuple:
-            found += [each for each in value if isinstance(each, torch.Tensor)]
-    return found
+tensors_in = partial(tensors_of_type, torch.Tensor)
