@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 from tensorlab._base.modes import modes
 from tensorlab._core.dispatch import apply
 from tensorlab._core.graph import Edge, Gradients, Node
+from tensorlab._core.observer import slot
 from tensorlab._core.primitive import parameter_names
 from tensorlab._core.saved import SavedTensor, already_freed, save
 from tensorlab._core.tensor_base import TensorBase
 from tensorlab._core.tracking import differentiable_positions
 from tensorlab.compiler._chain import Chain, FusedOp, Intermediate, Operand, Reduction
+from tensorlab.compiler._replay import replayed
 
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
@@ -98,30 +100,37 @@ class FusedBackward(Node):
             each.unpack(self, modes.grad_enabled) if type(each) is SavedTensor else each
             for each in self._kept
         ]
-        return self._fusing(self._gradients, grads[0], operands, edges)
+        grad: Any = grads[0]
+        if (reduction := self._reduction) is not None:
+            grad = grad.reshape(reduction.kept_shape).expand(reduction.shape)
+        needs = tuple([edge is not None for edge in edges])
+        compute = functools.partial(self._fusing, self._gradients, grad, operands, needs)
+        # Under the lab, each fused op is listed with the line that is running now.
+        if modes.grad_enabled or modes.interceptors or modes.streams or slot.observer:
+            return compute()
+        return replayed((self._chain, reduction, needs), [grad, *operands], compute)
 
     def _gradients(
-        self, grad: Tensor, operands: Sequence[Any], edges: Sequence[Edge | None]
+        self, grad: Tensor, operands: Sequence[Any], needs: tuple[bool, ...]
     ) -> Gradients:
         chain, reduction = self._chain, self._reduction
-        needs = tuple([edge is not None for edge in edges])
+        read = _uses(chain, needs)[1]
         values: dict[Any, Any] = {Operand(at): each for at, each in enumerate(operands)}
 
         def resolved(args: Sequence[Any]) -> Iterator[Any]:
             return (values[arg] if isinstance(arg, Reference) else arg for arg in args)
 
         for index, fused in enumerate(chain.ops):
-            if Intermediate(index) in _uses(chain, needs)[1]:
+            if Intermediate(index) in read:
                 values[Intermediate(index)] = apply(fused.op, *resolved(fused.args))
-        if reduction is not None:
-            grad = grad.reshape(reduction.kept_shape).expand(reduction.shape)
-            grad = grad / reduction.terms if reduction.how == "mean" else grad
+        if reduction is not None and reduction.how == "mean":
+            grad = grad / reduction.terms
         # Every gradient keeps the result's shape; the engine sums them back at the inputs.
         flowing: dict[Reference, Tensor] = {Intermediate(chain.results[0]): grad}
         for result, argument, formula, reads in _backward_order(chain, needs):
             share = formula(flowing[result], *resolved(reads))
             flowing[argument] = flowing[argument] + share if argument in flowing else share
-        return [flowing.get(Operand(at)) for at in range(len(edges))]
+        return [flowing.get(Operand(at)) for at in range(len(needs))]
 
     def _release(self) -> bool:
         if self._saved_tensors():

@@ -38,6 +38,10 @@ class Launch:
         self.llvm_source = ""
         self._arrays = [each._data if isinstance(each, TensorBase) else each for each in operands]
 
+    def on(self, operands: Sequence[Any]) -> Launch:
+        """Another run, on operands that are laid out alike."""
+        return Launch(self.chain, self.reduction, self.specs, self.backend, self.ops, operands)
+
     @property
     def source(self) -> str:
         """A simulated GPU shows what a real one would run."""

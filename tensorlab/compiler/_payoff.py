@@ -56,9 +56,11 @@ class Payoffs:
 
     @staticmethod
     def kind_of(args: Sequence[Any]) -> Any:
-        tensors = [arg for arg in args if isinstance(arg, TensorBase)]
-        sizes = [(each._storage.backend.label, each._data.size.bit_length()) for each in tensors]
-        return modes.grad_enabled, *sizes
+        kind: tuple[Any, ...] = (modes.grad_enabled,)
+        for arg in args:
+            if isinstance(arg, TensorBase):
+                kind += arg._storage.backend.label, arg._data.size.bit_length()
+        return kind
 
     def learnt(self, kind: Any) -> Payoff | None:
         calls, payoff = self._known.get(kind, (0, None))
