@@ -25,7 +25,7 @@ class OptimizedModule(Module):
         del self.training
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return fusing(self._orig_mod, *args, **kwargs)
+        return fusing(self._modules["_orig_mod"], *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         modules = vars(self).get("_modules", {})

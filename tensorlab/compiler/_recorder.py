@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any
 
 from tensorlab._backends.cpu.jit.target import ENABLED
@@ -218,7 +219,7 @@ def _defer_reduction(op: Any, args: Sequence[Any]) -> DeferredCall | None:
 
 def fusing(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a module or its `forward`, and fuse what it computes."""
-    module = getattr(function, "__self__", function)
+    module = function.__self__ if type(function) is MethodType else function
     if (payoffs := _payoffs.get(module)) is None:
         payoffs = _payoffs[module] = Payoffs()
     return fusing_by(payoffs, function, args, kwargs)
