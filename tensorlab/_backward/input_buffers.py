@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from heapq import heappush
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tensorlab._backends.array_module import Array
 from tensorlab._backends.cpu import HOST
 from tensorlab._core.graph import Edge, Gradients, Node
-from tensorlab._core.tensor_base import adopt
+from tensorlab._core.storage import Storage
+from tensorlab._core.tensor_base import wrap
 from tensorlab._core.tensor_key import TensorKey
 from tensorlab._ops.shape.reshaping import stretched_dims, summed_to
 
@@ -90,10 +93,13 @@ def heap_entry(node: Node) -> tuple[int, Node]:
 
 def as_tensor(grad: Array, key: TensorKey) -> Tensor:
     """A copy of a gradient array, because several nodes may have been given the one array."""
-    copy = grad.copy("K")
-    if copy.strides != key.strides:  # NumPy has its own for dimensions of size one.
-        copy = HOST.view(copy, copy.dtype, key.shape, key.strides, 0)
-    tensor = adopt(copy, key.dtype, HOST)
+    owner = copy = grad.copy("K")
+    if copy.strides != key.strides:  # It has gaps, or NumPy's strides for dimensions of size one.
+        last = sum((size - 1) * step for size, step in zip(key.shape, key.strides, strict=True))
+        owner = np.zeros(last // grad.itemsize + 1, grad.dtype)
+        copy = HOST.view(owner, grad.dtype, key.shape, key.strides, 0)
+        copy[...] = grad
+    tensor = wrap(copy, key.dtype, Storage(owner, HOST))
     tensor._tensor_key = key
     return tensor
 

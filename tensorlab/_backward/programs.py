@@ -61,8 +61,8 @@ class _Tracer(Interceptor):
         for index, edge in enumerate(edges):
             if edge is not None:
                 name, real, _ = self._known[id(results[index])]
-                if name != "grad" and not _is_dense(key_of(real)):
-                    raise _UntraceableError  # A copy of it would have other strides.
+                if name != "grad" and 0 in real._data.strides:
+                    raise _UntraceableError  # It cannot be copied with its strides.
                 returned.append(f"({index}, {name}, {self._source.constant(key_of(real))}), ")
         self._source.add(f"return {''.join(returned)}")
         return self._source.build()
