@@ -309,6 +309,13 @@ def test_optimizer_updates_in_other_dtypes(cuda, dtype):
     assert_same(ours, optimizer_runs(torch, *OPTIMIZERS[1], "cpu", getattr(torch, dtype)))
 
 
+def test_a_remembered_trace_tells_constants_apart(cuda):
+    x = tensorlab.ones(3, device=cuda)
+    for _ in range(2):
+        assert [x.add(x, alpha=alpha)[0].item() for alpha in (1, 2, 1.0, -3)] == [2, 3, 2, -2]
+        assert [(x / zero)[0].item() for zero in (0.0, -0.0)] == [np.inf, -np.inf]
+
+
 def test_a_fused_write_reads_an_overlapping_operand_first(cuda):
     values = tensorlab.arange(300.0).to(cuda)
     values[1:] += values[:-1]
