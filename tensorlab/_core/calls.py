@@ -38,7 +38,7 @@ from tensorlab._core.work import KnownWork, work_of
 if TYPE_CHECKING:
     from tensorlab._tensor import Tensor
 
-_MANY = 16
+_MANY = 16  # Operands, above which a quick look for gradients comes first.
 _NO_WORK = Work(MOVE, float32, 0, 0)  # Only a modelled clock needs to know the work.
 
 

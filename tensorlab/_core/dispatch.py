@@ -144,7 +144,10 @@ def _kind_of(op: type[Primitive], backend: Backend | None, args: Sequence[Any]) 
     if op.mutates and op.variadic:  # An optimizer's update, whose rule reads only its tensors.
         if len(tensors := args[len(op.parameters) - 1 :]) > _MOST_UPDATED:
             return None
-        return op, *[each if each is None else each._tensor_key or key_of(each) for each in tensors]
+        return op, *[
+            each._tensor_key or key_of(each) if isinstance(each, TensorBase) else type(each)
+            for each in tensors
+        ]
     kind: list[Any] = [op if backend is None else (op, backend)]
     if len(args) > _MOST_ARGUMENTS:  # Many pieces are kept if they are alike, as one and a count.
         first = len(op.parameters) - 1
