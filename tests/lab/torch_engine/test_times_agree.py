@@ -72,7 +72,7 @@ def launches(lib, cards):
             dims = tuple(args[1]) if name.startswith("fft_") else None
             found[*place, name, described(args), described(results), in_place, dims] = [*seconds]
 
-    def ours(self, name, backend, args, results, span):
+    def ours(self, name, backend, args, results, span, kept):
         note(name.removesuffix("_"), args, results, span)
 
     def theirs(op, device, span, args, results, launched=True):
