@@ -136,8 +136,7 @@ def backward_ended(instrument: Instrument, is_outermost: bool) -> None:
 def gradient_accumulated(instrument: Instrument, leaf: int, grad: Any, is_fresh: bool) -> None:
     history = instrument.set_kind(grad, "gradient")
     instrument.bus.emit(events.GradientAccumulated(leaf, history.id, is_fresh))
-    if instrument.options.check_values:
-        instrument.values.check_gradient(history, leaf)
+    instrument.values.check_gradient(history, leaf)
 
 
 def step_started(instrument: Instrument, optimizer: Any, site: Site) -> None:

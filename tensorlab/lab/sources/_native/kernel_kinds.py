@@ -44,8 +44,8 @@ class KernelKind:
         self._ratings: dict[bool, ProductRated] = {}  # By whether TF32 is allowed.
         self.columns: list[int] = []  # This and the next are positions among the results.
         self.squares: list[int] = []
-        for at in range(len(results) - (len(kept.op.extras) if kept else 0)):
-            shape = results[at]._data.shape
+        for at, result in enumerate(results):
+            shape = result._data.shape
             if is_column(shape):
                 self.columns.append(at)
             elif len(shape) > 1 and shape[-1] == shape[-2]:
