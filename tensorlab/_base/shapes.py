@@ -111,6 +111,13 @@ def dense_strides(shape: Sequence[int], order: Order = None, unit: int = 1) -> S
     return tuple(strides)
 
 
+@functools.lru_cache(1024)
+def reduced_shape(shape: Shape, dims: Shape, keepdim: bool) -> Shape:
+    if keepdim:
+        return tuple([1 if dim in dims else size for dim, size in enumerate(shape)])
+    return tuple([size for dim, size in enumerate(shape) if dim not in dims])
+
+
 def is_column(shape: Sequence[int]) -> bool:
     """Whether it has several dimensions, the last of length one."""
     return len(shape) > 1 and shape[-1] == 1

@@ -43,7 +43,7 @@ def apply(op: type[Primitive], *args: Any) -> Any:
         return op.execute(*args)
     if not op.rule_reads_numbers:
         return op.call(*args)
-    if len(args) > _MOST_ARGUMENTS or (op.mutates and op.variadic):
+    if len(args) > _MOST_ARGUMENTS:
         return _decide(op, None, *args)
     try:
         run = _bound.get((op, *map(getattr, args, _KEY, args), *map(type, args)))

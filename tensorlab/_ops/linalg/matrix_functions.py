@@ -12,7 +12,7 @@ import numpy as np
 from tensorlab._backends import costs
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._base import dtypes
-from tensorlab._base.shapes import as_ints, wrap_dims
+from tensorlab._base.shapes import as_ints, reduced_shape, wrap_dims
 from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import expect_tensor
@@ -27,7 +27,7 @@ from tensorlab._ops.linalg.checks import (
 )
 from tensorlab._ops.linalg.inverses import inv, inv_ex
 from tensorlab._ops.linalg.spectra import svdvals
-from tensorlab._ops.reductions.dims import Dims, reduced_shape, reduction, require_inexact
+from tensorlab._ops.reductions.dims import Dims, reduction, require_inexact
 from tensorlab._ops.reductions.norms import norm_operand, vector_norm
 from tensorlab._ops.shape import cat
 

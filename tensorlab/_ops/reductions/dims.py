@@ -12,7 +12,7 @@ import numpy as np
 from tensorlab._backends.array_module import Array
 from tensorlab._base import dtypes
 from tensorlab._base.dtypes import FLOATING
-from tensorlab._base.shapes import Shape, wrap_dims
+from tensorlab._base.shapes import Shape, reduced_shape, wrap_dims
 from tensorlab._core.operands import expect_tensor
 from tensorlab._core.primitive import Spec
 from tensorlab._core.writes import Function, with_out
@@ -46,13 +46,6 @@ def reduced_dims(input: Tensor, dim: Dims, op: str) -> Shape:
     ndim = input.ndim
     dims = () if dim is None else wrap_dims(dim, ndim)
     return tuple(sorted(dims) if dims and ndim else range(ndim))
-
-
-@functools.lru_cache(1024)
-def reduced_shape(shape: Shape, dims: Shape, keepdim: bool) -> Shape:
-    if keepdim:
-        return tuple([1 if dim in dims else size for dim, size in enumerate(shape)])
-    return tuple([size for dim, size in enumerate(shape) if dim not in dims])
 
 
 def reduced_spec(a: Tensor, dims: Shape, keepdim: bool, element: dtypes.dtype) -> Spec:

@@ -9,7 +9,7 @@ from tensorlab._backends import costs
 from tensorlab._backends.array_module import Array, ArrayModule
 from tensorlab._backends.kernels import Kernels, cpu, cuda
 from tensorlab._base import dtypes
-from tensorlab._base.shapes import Shape
+from tensorlab._base.shapes import Shape, reduced_shape
 from tensorlab._core.composites import cast_whole
 from tensorlab._core.dispatch import apply
 from tensorlab._core.operands import expect_tensor
@@ -21,7 +21,6 @@ from tensorlab._ops.reductions.dims import (
     accumulator,
     reduced_count,
     reduced_dims,
-    reduced_shape,
     reduced_spec,
     reduction,
     require_inexact,

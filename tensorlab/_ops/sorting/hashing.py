@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 from tensorlab._backends import costs
 from tensorlab._backends.array_module import Array, ArrayModule, Index
 from tensorlab._base.dtypes import uint64
-from tensorlab._base.shapes import Shape
+from tensorlab._base.shapes import Shape, reduced_shape
 from tensorlab._core.dispatch import apply
 from tensorlab._core.primitive import Primitive, Spec
 from tensorlab._ops.reductions.dims import (
     Dims,
     reduced_count,
     reduced_dims,
-    reduced_shape,
     reduced_spec,
     reduction,
     refuse_empty,

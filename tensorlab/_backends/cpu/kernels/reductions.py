@@ -19,14 +19,9 @@ from tensorlab._backends.cpu.kernels.copies import (
 )
 from tensorlab._backends.cpu.loops import Loop
 from tensorlab._backends.cpu.pool import empty
+from tensorlab._base.shapes import reduced_shape
 
 _MOST_BINS = 1 << 28
-
-
-@functools.lru_cache(1024)
-def _shapes(shape: tuple[int, ...], dims: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
-    """A result's, with the reduced dimensions and without."""
-    return kept_shape(shape, dims), tuple(size for at, size in enumerate(shape) if at not in dims)
 
 
 def _reduce(
@@ -35,12 +30,13 @@ def _reduce(
     result_type = a.dtype if element is None else element._numpy
     if a.size < SMALL or not is_float(a.dtype) or not is_float(result_type):
         return NotImplemented
-    kept, squeezed = _shapes(a.shape, dims)
-    result = empty(kept if keepdim else squeezed, result_type)  # The dispatcher would check a view.
+    # The dispatcher would check a view, so it is the kernel that gets one.
+    result = empty(reduced_shape(a.shape, dims, keepdim), result_type)
+    kept = result.reshape(reduced_shape(a.shape, dims, True))
     if how == "mean":
-        identity.reduce("sum", result.reshape(kept), (a,), a.size // result.size)
+        identity.reduce("sum", kept, (a,), a.size // result.size)
     else:
-        identity.reduce(how, result.reshape(kept), (a,))
+        identity.reduce(how, kept, (a,))
     return result
 
 

@@ -236,7 +236,9 @@ def _concatenated(parts: tuple[np.ndarray, ...], dim: int, **result: Any) -> Any
 
 
 def _end_to_end(parts: tuple[np.ndarray, ...], element: np.dtype[Any]) -> np.ndarray | None:
-    """The elements of contiguous parts, which `bytes` joins in a quarter of NumPy's time."""
+    """The elements of tiny contiguous parts, which `bytes` joins in a quarter of NumPy's time."""
+    if not (0 < parts[0].size < _TINY_PART and parts[-1].size < _TINY_PART):
+        return None
     if [part.dtype for part in parts].count(element) < len(parts):
         return None
     try:
@@ -248,8 +250,7 @@ def _end_to_end(parts: tuple[np.ndarray, ...], element: np.dtype[Any]) -> np.nda
 def cat(dim: int, element: Any, *parts: np.ndarray) -> Any:
     first = parts[0]
     if len(parts) >= _MANY_PARTS and first.size < SMALL:
-        is_tiny = dim == 0 and 0 < first.size < _TINY_PART and parts[-1].size < _TINY_PART
-        if is_tiny and (joined := _end_to_end(parts, element._numpy)) is not None:
+        if dim == 0 and (joined := _end_to_end(parts, element._numpy)) is not None:
             return joined.reshape(-1, *first.shape[1:]).copy()
         return _concatenated(parts, dim, dtype=element._numpy)
     if sum([part.size for part in parts]) < 2 * SMALL * len(parts) or first.dtype.kind == "c":
@@ -271,8 +272,7 @@ def stack(dim: int, element: Any, *parts: np.ndarray) -> Any:
         return cat(dim, element, *[np.expand_dims(part, dim) for part in parts])
     if len(parts) < _MANY_PARTS:
         return NotImplemented
-    is_tiny = dim == 0 and 0 < parts[0].size < _TINY_PART
-    if is_tiny and (flat := _end_to_end(parts, element._numpy)) is not None:
+    if dim == 0 and (flat := _end_to_end(parts, element._numpy)) is not None:
         return flat.reshape(len(parts), *shape).copy()
     if dim == len(shape):
         return NotImplemented

@@ -38,12 +38,12 @@ def rate_product(
     if rated_for is not card:
         if len(_ratings) >= _MOST_RATINGS:
             _ratings.clear()
-        event = rating_of(instrument, card, flops, values, tf32)
+        event = _rating(instrument, card, flops, values, tf32)
         _ratings[key] = card, event
     instrument.bus.emit(event)
 
 
-def rating_of(
+def _rating(
     instrument: Instrument, card: Profile | str, flops: int, values: Any, tf32: bool
 ) -> ProductRated:
     inspector, tensors = instrument.inspector, instrument.tensors_among(values)

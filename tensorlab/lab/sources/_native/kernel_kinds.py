@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tensorlab._base.events import ProductRated
 from tensorlab._base.precision import allows_tf32
 from tensorlab._base.shapes import is_column
 from tensorlab._ops.linalg import products
 from tensorlab._ops.nn import attention_kernel, convolution_kernel, linear_loss
 from tensorlab._ops.nn import recurrent_kernels as recurrent
 from tensorlab.lab.sources._common.instrument import Instrument
-from tensorlab.lab.sources._common.roofline import rating_of
+from tensorlab.lab.sources._common.roofline import rate_product
 
 if TYPE_CHECKING:
     from tensorlab._core.calls import Call
@@ -34,14 +33,13 @@ _PRODUCTS: dict[str, Callable[..., Any]] = {each.name: each.cost for each in _PR
 class KernelKind:
     """It holds no tensor, and becomes the tag of the call that is `kept`."""
 
-    __slots__ = ("_ratings", "columns", "flops", "product", "squares")
+    __slots__ = ("columns", "flops", "product", "squares")
 
     def __init__(
         self, op: str, args: Sequence[Any], results: Sequence[Tensor], kept: Call | None
     ) -> None:
         self.product: Any = _PRODUCTS[op](*args) if op in _PRODUCTS else None
         self.flops = 0 if self.product is None else self.product.product_flops
-        self._ratings: dict[bool, ProductRated] = {}  # By whether TF32 is allowed.
         self.columns: list[int] = []  # This and the next are positions among the results.
         self.squares: list[int] = []
         for at, result in enumerate(results):
@@ -53,14 +51,11 @@ class KernelKind:
         if kept is not None:
             kept._observer_tag = self
 
-    def rating(
+    def rate(
         self, instrument: Instrument, gpu: Any, args: Sequence[Any], results: Sequence[Tensor]
-    ) -> ProductRated:
-        """Of a product."""
+    ) -> None:
+        """For a product on a GPU."""
         precision = self.product.precision
         tf32 = precision is not None and allows_tf32(precision)
-        if (event := self._ratings.get(tf32)) is None:
-            card = gpu.profile if gpu.simulated else gpu.name
-            event = rating_of(instrument, card, self.flops, (*args, *results), tf32)
-            self._ratings[tf32] = event
-        return event
+        card = gpu.profile if gpu.simulated else gpu.name
+        rate_product(instrument, card, self.flops, (*args, *results), tf32, self)

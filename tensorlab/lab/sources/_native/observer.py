@@ -86,7 +86,7 @@ class NativeObserver:
         event.thread, event.span, event.forward = thread.ident, span, forward
         event.flops = kind.flops
         if kind.product is not None and backend.is_gpu:
-            bus.emit(kind.rating(instrument, backend, args, results))
+            kind.rate(instrument, backend, args, results)
         bus.emit(event)
         if op in _UNUSUAL_OPS:
             op = _unusual_kernel(op, args, results, site)
